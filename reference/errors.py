@@ -1,0 +1,44 @@
+"""The one exception tree. The CLI turns it into exit codes and the service into HTTP statuses."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UlpwatchError(Exception):
+    """Something that a user can act on; the message says what."""
+
+
+class UsageError(UlpwatchError, ValueError):
+    """The request makes no sense as it stands."""
+
+
+class NotFoundError(UlpwatchError, LookupError):
+    """No run or job has that id."""
+
+
+class StoreError(UlpwatchError):
+    """The store cannot be read or written."""
+
+
+class BusyError(UlpwatchError):
+    """The job queue is full."""
+
+
+class CancelledError(UlpwatchError):
+    """The audit was stopped on request."""
+
+
+class SubjectError(UlpwatchError):
+    """A subject could not be loaded or run: its case ends in `error`."""
+
+
+class UnsupportedError(UlpwatchError):
+    """A subject lacks this function or dtype: its case ends in `unsupported`."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
+    """The error for a misspelt name, with the nearest valid ones."""
+    names = list(valid)
+    nearest = get_close_matches(name[:80].lower(), names, n=3, cutoff=0.6)
+    hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+    return UsageError(f"Unknown {kind} {name[:80]!r}.{hint} Choose from: {', '.join(names)}.")

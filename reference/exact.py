@@ -1,0 +1,99 @@
+"""The authority: one value at a time from mpmath, at whatever precision settles its rounding."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from mpmath import mp
+
+from ulpwatch.reference.definition import Function, Real, precision
+from ulpwatch.reference.formats import Format
+
+ERROR_CAP = 1e300
+_PRECISIONS = (96, 192, 384, 768, 1536, 3072, 6144)
+_FAR = 5000  # beyond 2^±5000 only a remainder's sign matters, even beside a sum of two float64s
+
+
+class Exact(NamedTuple):
+    """The true value v = lead + remainder, placed in a format."""
+
+    lead: Real
+    remainder: Real
+    rounded: float
+    ulp_exponent: int
+    offset: float  # (v - rounded) / ulp(v)
+
+    def error(self, y: float) -> float | None:
+        """(y - v) / ulp(v), where y and the rounded value are finite."""
+        if not (math.isfinite(y) and math.isfinite(self.rounded)):
+            return None
+        steps = (Fraction(y) - Fraction(self.rounded)) / Fraction(2) ** self.ulp_exponent
+        return float(min(max(steps - Fraction(self.offset), -ERROR_CAP), ERROR_CAP))
+
+
+def fraction(value: Real) -> Fraction:
+    sign, significand, exponent, bits = value._mpf_
+    if significand and abs(exponent + bits) > _FAR:
+        significand, exponent = 1, _FAR if exponent > 0 else -_FAR
+    return (-1 if sign else 1) * int(significand) * Fraction(2) ** int(exponent)
+
+
+def evaluate(function: Function, fmt: Format, x: float, x2: float = -0.0) -> Exact:
+    """`function(x + x2)`. Adding the default changes nothing, not even a zero's sign."""
+    with precision(53):
+        total = mp.fadd(x, x2, exact=True)
+        constant = constant_at(function, total, math.copysign(1, x + x2))
+        if constant is not None:
+            return _constant(fmt, constant)
+        line = function.line(total)
+        lead = mp.fadd(line.offset, mp.fmul(line.slope, total, exact=True), exact=True)
+    base = fraction(lead)
+    coarse = fraction(function.remainder(total, _PRECISIONS[0] // 2 + 16))
+    for bits in _PRECISIONS:
+        remainder = function.remainder(total, bits)
+        fine = fraction(remainder)
+        # The change from the last precision bounds that one's error, and so this one's amply.
+        doubt = abs(fine - coarse) + abs(fine) / 2 ** (bits - 8)
+        below, above = (_place(fmt, base + fine + shift) for shift in (-doubt, doubt))
+        if below == above and doubt <= Fraction(2) ** (below[1] - 30):
+            break
+        coarse = fine
+    value = base + fine
+    rounded, exponent = fmt.round_exact(value), fmt.ulp_exponent(value)
+    gap = value - Fraction(rounded) if math.isfinite(rounded) else Fraction(0)
+    return Exact(lead, remainder, rounded, exponent, float(gap / Fraction(2) ** exponent))
+
+
+def constant_at(function: Function, x: Real, sign: float) -> float | None:
+    """The value where it is a float by definition: at and beyond the domain's ends, and at 0."""
+    low, high = function.domain
+    if not low < x < high:
+        return function.limits[0] if x == low else function.limits[1] if x == high else math.nan
+    if x != 0 or function.remainder(mp.zero, 64) != 0:
+        return None
+    with precision(64):  # mpmath has no -0: a zero takes the sign of the values beside it
+        beside = function.value(mp.ldexp(sign, -40))
+    return float(function.centre.offset) or math.copysign(0, beside)
+
+
+def condition(function: Function, x: float, x2: float = -0.0) -> Real:
+    """|x f'(x) / f(x)| at a finite point of the domain."""
+    with precision(53):
+        total = mp.fadd(x, x2, exact=True)
+    bits = 256 + 4 * abs(mp.mag(total))  # the steepest tail moves by x^3 times the nudge
+    with precision(2 * bits):
+        line, nudge = function.line(total), mp.ldexp(1, -bits)
+        here, beside = (function.remainder(total * (1 + k * nudge), 2 * bits) for k in (0, 1))
+        value = line.offset + line.slope * total + here
+        return abs((line.slope * total + (beside - here) / nudge) / value) if value else mp.one
+
+
+def _place(fmt: Format, value: Fraction) -> tuple[str, int]:
+    return fmt.round_exact(value).hex(), fmt.ulp_exponent(value)
+
+
+def _constant(fmt: Format, value: float) -> Exact:
+    finite = math.isfinite(value)
+    rounded = math.copysign(fmt.overflow, value) if math.isinf(value) else value
+    exponent = fmt.ulp_exponent(Fraction(value) if finite else Fraction(0))
+    return Exact(mp.mpf(value), mp.zero, rounded, exponent, 0.0)

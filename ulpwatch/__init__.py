@@ -1,0 +1,19 @@
+"""ulpwatch: how wrong an elementwise kernel is, where, and in which way."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ulpwatch import kernels, reference
+    from ulpwatch.api import Run, UlpwatchError, audit, load_run, measure
+
+__all__ = ["Run", "UlpwatchError", "audit", "kernels", "load_run", "measure", "reference"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `ulpwatch --help` and worker processes start quickly."""
+    if name in ("kernels", "reference"):
+        return import_module(f"ulpwatch.{name}")
+    if name in __all__:
+        return getattr(import_module("ulpwatch.api"), name)
+    raise AttributeError(f"module 'ulpwatch' has no attribute {name!r}")
