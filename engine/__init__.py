@@ -1,0 +1,1 @@
+"""Sweeps, the judge, running cases, and the Parquet store."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
@@ -61,12 +62,18 @@ def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 fma = cast(Callable[[float, float, float], float], intrinsic(_fma))
 bits_of: Callable[[float], int] = _cast(numba.float64, numba.int64)
 from_bits: Callable[[int], float] = _cast(numba.int64, numba.float64)
-single_from_bits: Callable[[int], float] = _cast(numba.int32, numba.float32)
+_single_from_bits: Callable[[Any], float] = _cast(numba.int32, numba.float32)
 
 # Reductions over finite values that LLVM may reorder, and so vectorise. Only these two steps are
 # relaxed; `fastmath` on a whole function would also reorder the subtractions that must be exact.
 running_max = _binary(lambda builder, values: _call("llvm.maxnum", builder, values, ("fast",)))
 running_sum = _binary(lambda builder, values: builder.fadd(*values, flags=("reassoc", "nsz")))
+
+
+@jit
+def single(bits: int) -> float:
+    """The float32 with these bits, widened."""
+    return np.float64(_single_from_bits(np.int32(bits)))
 
 
 @jit

@@ -97,7 +97,9 @@ def _gradient(of: Function, value: Formula) -> Function:
 
 
 def _fused(of: Function) -> Function:
-    return replace(of, name=f"add_{of.name}", formula=f"{of.name}(x + x2), summed exactly", inputs=2)
+    return replace(
+        of, name=f"add_{of.name}", formula=f"{of.name}(x + x2), summed exactly", inputs=2
+    )
 
 
 _GELU = _gated("gelu", "x Phi(x)", _ndtr, turn=-0.75)

@@ -1,0 +1,1 @@
+"""What is audited: one adapter for each framework or language."""

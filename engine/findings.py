@@ -1,0 +1,63 @@
+"""Findings that follow from the fault counts alone."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from typing import Literal
+
+from ulpwatch.engine import regions, tally
+from ulpwatch.engine.models import Finding
+from ulpwatch.engine.runner import Case, Outcome
+from ulpwatch.engine.tally import FAULTS, Tally
+from ulpwatch.reference import exact
+from ulpwatch.reference.formats import Format
+
+_NOT_FINITE = ("nan", "inf", "missed_special")
+
+
+def reproduce(subject: str, function: str, fmt: Format, inputs: list[float]) -> str:
+    """The command that shows one input."""
+    point = ",".join(map(fmt.show, inputs))
+    return shlex.join(["ulpwatch", "explain", function, fmt.name, point, "--subject", subject])
+
+
+def derive(outcome: Outcome) -> Iterator[Finding]:
+    case = outcome.case
+    layout = regions.layout(case.fmt)
+    # By bin, as one class can mean an overflow at some inputs and a missed special at others.
+    overflows, specials = [], []
+    for name in _NOT_FINITE:
+        faults = outcome.bins["faults"][:, FAULTS.index(name)]
+        for number in faults["count"].nonzero()[0]:
+            fault = faults[number]
+            ordinary = name != "missed_special" and math.isfinite(layout.low[number])
+            if ordinary and math.isfinite(_expected(case, fault)):
+                overflows.append(fault)
+            else:
+                specials.append(fault)
+    total = tally.total(outcome.bins)["faults"]
+    range_, flushed = (total[FAULTS.index(name)] for name in ("out_of_range", "flushed"))
+
+    kinds: tuple[tuple[str, Literal["note", "warning", "error"], str, list[Tally]], ...] = (
+        ("overflow", "error", "NaN or infinity where the true value is finite", overflows),
+        ("special_values", "warning", "Wrong where input or true value is not finite", specials),
+        ("out_of_range", "warning", "Outside the function's range", [range_]),
+        ("flush_to_zero", "note", "Zero for a subnormal input or result", [flushed]),
+    )
+    for kind, severity, what, faults in kinds:
+        if found := [fault for fault in faults if fault["count"]]:
+            first = min(found, key=lambda fault: (math.isnan(fault["onset"]), fault["onset"]))
+            yield Finding(kind=kind, severity=severity, message=f"{what}{_witness(case, first)}")
+
+
+def _expected(case: Case, fault: Tally) -> float:
+    return exact.evaluate(case.function, case.fmt, float(fault["x"]), float(fault["x2"])).rounded
+
+
+def _witness(case: Case, fault: Tally) -> str:
+    inputs, show = [float(fault["x"]), float(fault["x2"])][: case.function.inputs], case.fmt.show
+    return (
+        f": {case.function.name}({', '.join(map(show, inputs))}) gives {show(float(fault['y']))}, "
+        f"not {show(_expected(case, fault))}. "
+        f"Reproduce: {reproduce(case.spec.typed, case.function.name, case.fmt, inputs)}"
+    )

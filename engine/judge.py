@@ -1,0 +1,161 @@
+"""The judge's rules, one input at a time: the error, the fault classes, and how they are counted."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.engine.tally import FAULTS, SUM_SCALE, Tally
+from ulpwatch.reference.compiled import bits_of, jit, shifted
+from ulpwatch.reference.exact import ERROR_CAP
+from ulpwatch.reference.formats import Floats
+from ulpwatch.reference.oracle import Truth
+from ulpwatch.reference.point import location
+
+NAN, INF, MISSED, WRONG_SIGN, FALSE_ZERO, FLUSHED, ZERO_SIGN, OUT_OF_RANGE, NON_MONOTONIC = (
+    1 << number for number in range(len(FAULTS))
+)
+_CLASSES = len(FAULTS)
+_LARGEST = sys.float_info.max
+
+
+class Limits(NamedTuple):
+    least_normal: float
+    low: float  # the function's range, rounded to the format
+    high: float
+
+
+@jit
+def bin_of(edges: Floats, where: float) -> int:
+    if math.isnan(where):
+        return 2 * len(edges)
+    low, high = 0, len(edges)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if edges[middle] <= abs(where):
+            low = middle
+        else:
+            high = middle
+    return len(edges) - 1 - low if bits_of(where) < 0 else len(edges) + low
+
+
+@jit
+def classify(limits: Limits, where: float, y: float, r: float) -> int:
+    """The fault classes that one output meets, as a mask. `non_monotonic` needs a neighbour."""
+    if math.isnan(y):
+        return 0 if math.isnan(r) else NAN
+    mask = OUT_OF_RANGE if y < limits.low or y > limits.high else 0
+    if math.isinf(y) and y != r:
+        mask |= INF
+    if math.isfinite(y) and not math.isfinite(r):
+        mask |= MISSED
+    if (y < 0 < r) or (r < 0 < y):
+        mask |= WRONG_SIGN
+    if y == 0:
+        if r == 0:
+            mask |= ZERO_SIGN if bits_of(y) != bits_of(r) else 0
+        elif abs(r) < limits.least_normal or 0 < abs(where) < limits.least_normal:
+            mask |= FLUSHED
+        elif math.isfinite(r):
+            mask |= FALSE_ZERO
+    return mask
+
+
+@jit
+def differs(y: float, r: float) -> bool:
+    return y != r and not (math.isnan(y) and math.isnan(r))
+
+
+@jit
+def signed_error(y: float, r: float, offset: float, ulp_exponent: int) -> float:
+    """(y - v) / ulp(v) for finite y and r."""
+    gap = y - r
+    steps = shifted(gap, -ulp_exponent)
+    if math.isinf(gap):
+        steps = shifted(y / 2 - r / 2, 1 - ulp_exponent)
+    return min(max(steps - offset, -ERROR_CAP), ERROR_CAP)
+
+
+@jit
+def _lower_bits(x: float, x2: float, other: Any) -> bool:
+    mine, theirs = np.uint64(bits_of(x)), np.uint64(bits_of(other["x"]))
+    if mine == theirs:
+        mine, theirs = np.uint64(bits_of(x2)), np.uint64(bits_of(other["x2"]))
+    return bool(mine < theirs)
+
+
+@jit
+def beats(row: Any, size: float, x: float, x2: float) -> bool:
+    """Whether an error of this size at this input would be the row's worst."""
+    return bool(size > row["max_ulp"] or (size == row["max_ulp"] and _lower_bits(x, x2, row)))
+
+
+@jit
+def note_worst(row: Any, error: float, x: float, x2: float, y: float, r: float) -> None:
+    if beats(row, abs(error), x, x2):
+        row["max_ulp"], row["error"] = abs(error), error
+        row["x"], row["x2"], row["y"], row["expected"] = x, x2, y, r
+
+
+@jit
+def note_faults(row: Any, mask: int, count: int, x: float, x2: float, y: float) -> None:
+    """Count `count` inputs in each class of the mask, and widen its range to take in this one."""
+    where = location(x, x2)
+    for number in range(_CLASSES):
+        if mask >> number & 1:
+            fault = row["faults"][number]
+            if fault["count"] == 0 or abs(where) < fault["onset"]:
+                fault["onset"], fault["x"], fault["x2"], fault["y"] = abs(where), x, x2, y
+            fault["count"] += count
+            if not math.isnan(where):
+                fault["low"], fault["high"] = min(fault["low"], where), max(fault["high"], where)
+
+
+@jit
+def errors(y: Floats, truth: Truth, out: Floats) -> None:
+    """Each output's signed error, or NaN where it has none."""
+    for i in range(len(y)):
+        out[i] = math.nan
+        if math.isfinite(y[i]) and math.isfinite(truth.rounded[i]):
+            out[i] = signed_error(y[i], truth.rounded[i], truth.offset[i], truth.ulp_exponent[i])
+
+
+@jit
+def count(
+    tally: Tally,
+    edges: Floats,
+    limits: Limits,
+    inputs: tuple[Floats, Floats],
+    outputs: Floats,
+    truth: Truth,
+    reversed_: NDArray[np.bool_],
+) -> None:
+    """Judge each output and add it to its bin."""
+    for i in range(len(outputs)):
+        x, x2, y, r = inputs[0][i], inputs[1][i], outputs[i], truth.rounded[i]
+        where = location(x, x2)
+        row = tally[bin_of(edges, where)]
+        row["inputs"] += 1
+        row["misrounded"] += differs(y, r)
+        mask = classify(limits, where, y, r) | (NON_MONOTONIC if reversed_[i] else 0)
+        if mask:
+            note_faults(row, mask, 1, x, x2, y)
+        if not (math.isfinite(y) and math.isfinite(r)):
+            continue
+
+        exponent = truth.ulp_exponent[i]
+        error = signed_error(y, r, truth.offset[i], exponent)
+        size, condition = abs(error), truth.condition[i]
+        absolute = abs(y - r) if size == ERROR_CAP else shifted(size, exponent)
+        scaled = size
+        if shifted(condition, truth.condition_exponent[i]) > 1:
+            # From the absolute error where the cap has cut the ULP figure short.
+            amount, scale = (absolute, -exponent) if size == ERROR_CAP else (size, 0)
+            scaled = min(shifted(amount / condition, scale - truth.condition_exponent[i]), size)
+        row["measured"] += 1
+        row["sum_ulp"] += size * SUM_SCALE
+        row["max_abs"] = max(row["max_abs"], min(absolute, _LARGEST))
+        row["max_scaled"] = max(row["max_scaled"], scaled)
+        note_worst(row, error, x, x2, y, r)

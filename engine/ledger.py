@@ -1,0 +1,79 @@
+"""A case's running tally: takes outputs in sweep order and sends each to the right pass."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.engine import judge, regions, screen, tally
+from ulpwatch.engine.sweeps import Batch, Span
+from ulpwatch.engine.tally import Part, Point
+from ulpwatch.reference import oracle, order, table
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.formats import Floats, Format, widen
+from ulpwatch.reference.point import shape_of
+
+_scratch = cache(screen.scratch_for)
+_SLICE = 2**14  # inputs judged at a time, so that their true values stay in the processor's cache
+
+
+class Ledger:
+    def __init__(self, function: Function, fmt: Format) -> None:
+        self._function, self._fmt = function, fmt
+        layout = regions.layout(fmt)
+        self._scene = screen.Scene(
+            table.load(function),
+            shape_of(fmt),
+            judge.Limits(fmt.least_normal, *order.bounds(function, fmt)),
+            layout.edges,
+            *order.stretches(function),
+        )
+        self._tally = tally.empty(len(layout))
+        self._first: Point | None = None
+        self._last = Point(math.nan, math.nan, 0)
+
+    def add(self, batch: Batch, y: NDArray[Any]) -> None:
+        """Judge the outputs for the next batch of the sweep."""
+        if isinstance(batch, Span) and y.dtype == np.float32:
+            self._add_span(batch, y)
+        else:
+            self._add_each(batch, widen(y))
+        self._first = self._first or self._point(batch, y, 0)
+        self._last = self._point(batch, y, len(y) - 1)
+
+    def part(self) -> Part:
+        bins = np.flatnonzero(self._tally["inputs"])
+        return Part(bins, self._tally[bins], self._first or self._last, self._last)
+
+    def _point(self, batch: Batch, y: NDArray[Any], index: int) -> Point:
+        x = batch.value_at(self._fmt, index)
+        return Point(x, float(y[index]), judge.bin_of(self._scene.edges, x))
+
+    def _add_span(self, span: Span, y: NDArray[np.float32]) -> None:
+        scratch = _scratch(Span.BATCH)
+        left = screen.screen(self._scene, scratch, self._tally, span.first, y, self._last.y)
+        if left:
+            at = scratch.leftover[:left]
+            x, x_before = (widen(self._fmt.at(span.first + at - back)) for back in (0, 1))
+            y_before = np.where(at > 0, widen(y[at - 1]), self._last.y)
+            outputs = widen(y[at])
+            reversed_ = tally.reversals(self._function, x_before, y_before, x, outputs)
+            self._count(x, None, outputs, reversed_)
+
+    def _add_each(self, batch: Batch, y: Floats) -> None:
+        x, *others = map(widen, batch.inputs(self._fmt))
+        if others:
+            self._count(x, others[0], y, np.zeros(len(y), np.bool_))
+        else:
+            before = np.append(self._last.x, x[:-1]), np.append(self._last.y, y[:-1])
+            self._count(x, None, y, tally.reversals(self._function, *before, x, y))
+
+    def _count(self, x: Floats, x2: Floats | None, y: Floats, reversed_: NDArray[np.bool_]) -> None:
+        x2, scene = oracle.second_input(x, x2), self._scene
+        for start in range(0, len(x), _SLICE):
+            at = slice(start, start + _SLICE)
+            truth = oracle.evaluate(self._function, self._fmt, x[at], x2[at])
+            inputs = (x[at], x2[at])
+            judge.count(self._tally, scene.edges, scene.limits, inputs, y[at], truth, reversed_[at])

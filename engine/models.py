@@ -1,0 +1,159 @@
+"""The one model of a job and of a result, shared by the Python API, the CLI and the REST API."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from ulpwatch.engine import sweeps
+from ulpwatch.engine.runner import Status
+from ulpwatch.reference import formats, functions
+from ulpwatch.reference.errors import UsageError
+from ulpwatch.subjects import registry
+from ulpwatch.subjects.base import Fidelity
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
+Names = Annotated[list[Name], Field(min_length=1, max_length=64)]
+_EXAMPLE = {"subjects": ["ulpwatch", "torch"], "functions": ["gelu"], "dtypes": ["bfloat16"]}
+
+
+class Job(BaseModel):
+    """An audit to run: every subject, on every function, in every dtype."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [_EXAMPLE]})
+
+    subjects: Names
+    functions: Names = list(functions.DEFAULT)
+    dtypes: Names = list(formats.WIDE)
+    sweep: Annotated[Name, AfterValidator(sweeps.lookup)] = Field(
+        "standard", description="`standard` or `exhaustive`"
+    )
+    range: Name | tuple[float, float] | None = Field(
+        None, description="`LO:HI` or `[LO, HI]`, both included"
+    )
+    device: Annotated[Name, AfterValidator(registry.parse_device)] | None = Field(
+        None, description="`cpu` or `cuda[:N]`; by default the GPU where there is one"
+    )
+    labels: dict[Name, Annotated[str, StringConstraints(max_length=1000)]] = Field(
+        {}, max_length=64
+    )
+
+    @field_validator("subjects")
+    @classmethod
+    def _distinct_subjects(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(names))
+
+    @field_validator("functions")
+    @classmethod
+    def _known_functions(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(functions.lookup(name).name for name in names))
+
+    @field_validator("dtypes")
+    @classmethod
+    def _known_dtypes(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(formats.lookup(name).name for name in names))
+
+    @model_validator(mode="after")
+    def _sweepable(self) -> Self:
+        if isinstance(self.range, tuple):
+            self.range = "{!r}:{!r}".format(*self.range)
+        for function in map(functions.lookup, self.functions):
+            for fmt in map(formats.lookup, self.dtypes):
+                sweeps.check(function, fmt, self.sweep, self.interval)
+        return self
+
+    @property
+    def interval(self) -> sweeps.Interval | None:
+        return None if self.range is None else sweeps.parse_range(str(self.range))
+
+    @classmethod
+    def of(cls, **fields: Any) -> Self:
+        """A job from the fields that are not None. Raises UsageError."""
+        try:
+            return cls(**{name: value for name, value in fields.items() if value is not None})
+        except ValidationError as error:
+            raise UsageError(complaints(error)) from None
+
+
+def complaints(error: ValidationError) -> str:
+    """pydantic's errors in plain lines. Our own messages already name their place."""
+    return "\n".join(
+        str(item["ctx"]["error"])
+        if item["type"] == "value_error"
+        else f"{'.'.join(map(str, item['loc']))}: {item['msg']}"
+        for item in error.errors()
+    )
+
+
+class Witness(BaseModel):
+    """One input, the subject's output and the correctly rounded one, as hex floats."""
+
+    x: str
+    x2: str | None = Field(None, exclude_if=lambda value: value is None)
+    y: str
+    expected: str
+
+
+class FaultRange(BaseModel):
+    """Where a fault class occurs: from `low` to `high`, not necessarily at every input between."""
+
+    fault: str
+    low: str
+    high: str
+    witness: Witness = Field(description="The faulty input nearest to zero")
+
+
+class Finding(BaseModel):
+    kind: str
+    severity: Literal["note", "warning", "error"]
+    message: str
+
+
+class Result(BaseModel):
+    """One case. Its figures are null unless `status` is `ok`."""
+
+    subject: str
+    function: str
+    dtype: str
+    sweep: str
+    range: str | None = None
+    device: str | None = None
+    device_name: str | None = None
+    fidelity: Fidelity | None = None
+    status: Status
+    reason: str | None = None
+    inputs: int = 0
+    exhaustive: bool = Field(False, description="If false, the maxima are lower bounds")
+    max_ulp: float | None = None
+    mean_ulp: float | None = None
+    max_abs: float | None = None
+    max_scaled_ulp: float | None = None
+    misrounded: int | None = None
+    worst: Witness | None = None
+    faults: dict[str, int] = Field({}, description="The classes that occur, with their counts")
+    fault_ranges: list[FaultRange] = []
+    findings: list[Finding] = []
+    notes: list[str] = []
+
+
+class RunHead(BaseModel):
+    """A run without its results."""
+
+    id: str
+    created: str
+    labels: dict[str, str]
+    job: dict[str, Any]
+    statuses: dict[Status, int] = Field(description="How many cases ended in each way")
+
+
+class RunDocument(RunHead):
+    environment: dict[str, Any]
+    results: list[Result]

@@ -1,0 +1,97 @@
+"""Worker processes that can be lost one at a time.
+
+Each slot is its own one-process executor, so a crash or a hang names the task that caused it and
+disturbs no other. loky starts processes without importing the user's script again.
+"""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import loky
+from loky.process_executor import BrokenProcessPool
+
+from ulpwatch.engine import worker
+from ulpwatch.reference.errors import SubjectError
+from ulpwatch.subjects.base import Spec
+
+T = TypeVar("T")
+POLL = 0.1
+_ENVIRONMENT = {
+    **{f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR")},
+    "VECLIB_MAXIMUM_THREADS": "1",
+    # Keep each batch's arrays on glibc's heap; mapping them afresh costs more than judging them.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
+
+
+class Slot:
+    def __init__(self, pulse: Path, timeout: float) -> None:
+        self._pulse, self._timeout = pulse, timeout
+        self._executor: Any = None
+        self._tenant: Spec | None = None
+
+    def submit(self, spec: Spec | None, code: Callable[..., T], *arguments: Any) -> Future[T]:
+        """A user's code gets a process to itself, so that it cannot affect another subject."""
+        tenant = None if spec is None or spec.built_in else spec
+        if tenant != self._tenant:
+            self.close()
+        if self._executor is None:
+            self._pulse.write_bytes(worker.PULSE.pack(0))
+            self._tenant = tenant
+            self._executor = loky.ProcessPoolExecutor(
+                1, initializer=worker.start, initargs=(self._pulse, os.getpid()), env=_ENVIRONMENT
+            )
+        try:
+            future: Future[T] = self._executor.submit(code, *arguments)
+        except BrokenProcessPool:  # it died while idle
+            self.close()
+            return self.submit(spec, code, *arguments)
+        return future
+
+    def finished(self, future: Future[Any]) -> bool:
+        """Whether `result` would return at once."""
+        (since,) = worker.PULSE.unpack(self._pulse.read_bytes())
+        return future.done() or (since > 0 and time.monotonic() - since > self._timeout)
+
+    def result(self, future: Future[T]) -> T:
+        """Wait for the task. A crash or a hang becomes a SubjectError."""
+        while not self.finished(future):
+            wait([future], POLL)
+        if not future.done():
+            self.close()
+            raise SubjectError(
+                f"It hung: one call passed the timeout of {self._timeout:g} s and was stopped. "
+                "If it is only slow, raise --timeout."
+            )
+        try:
+            return future.result()
+        except BrokenProcessPool as error:
+            self.close()
+            how = re.search(r"\{(.*?)\}", str(error))
+            raise SubjectError(f"Its process crashed: {how[1] if how else error}.") from None
+        except SubjectError:
+            self.close()  # it may have left the process, or its GPU context, in a bad state
+            raise
+
+    def close(self) -> None:
+        if self._executor is not None:
+            self._executor.shutdown(kill_workers=True)
+            self._executor = None
+
+
+@contextmanager
+def slots(count: int | None, timeout: float) -> Iterator[list[Slot]]:
+    """`count` slots, or one for each core. A process starts when its slot is first used."""
+    with tempfile.TemporaryDirectory(prefix="ulpwatch-") as folder, ExitStack() as stack:
+        made = [Slot(Path(folder, str(n)), timeout) for n in range(count or loky.cpu_count())]
+        for slot in made:
+            stack.callback(slot.close)
+        yield made

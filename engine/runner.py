@@ -1,0 +1,124 @@
+"""Running cases: chunks go to the workers, and their tallies are added up in sweep order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ulpwatch.engine import pool, regions, sweeps, tally, worker
+from ulpwatch.engine.sweeps import Batch, Interval
+from ulpwatch.engine.tally import Part, Point, Tally
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.formats import Format
+from ulpwatch.subjects.base import Setting, Spec
+
+Status = Literal["ok", "unsupported", "error"]
+Progress = Callable[[float, str], None]
+"""Given the share done and the case in hand, several times a second. It may raise to stop."""
+DEFAULT_TIMEOUT = 60.0
+_GPU_SLOTS = 4  # each process holds its own CUDA context, some hundred MB of the card's memory
+
+
+class Case(NamedTuple):
+    spec: Spec
+    function: Function
+    fmt: Format
+    sweep: str = "standard"
+    interval: Interval | None = None
+
+    def __str__(self) -> str:
+        return f"{self.spec.typed} {self.function.name} {self.fmt.name}"
+
+
+@dataclass
+class Outcome:
+    """A case's tally by bin, or why it has none."""
+
+    case: Case
+    bins: Tally
+    status: Status = "ok"
+    reason: str | None = None
+    setting: Setting | None = None
+    exhaustive: bool = False
+    _chunks: int = 1
+    _absorbed: int = 0
+    _early: dict[int, Part] = field(default_factory=dict)
+    _last: Point | None = None
+
+    @property
+    def share(self) -> float:
+        return self._absorbed / self._chunks if self.status == "ok" else 1.0
+
+    def chunks(self) -> Iterator[tuple[int, Batch]]:
+        """Its chunks, until one fails."""
+        sweep = sweeps.plan(*self.case[1:])
+        self.exhaustive, self._chunks = sweep.exhaustive, len(sweep.chunks)
+        return (item for item in enumerate(sweep.chunks) if self.status == "ok")
+
+    def receive(self, number: int, part: Part) -> None:
+        self._early[number] = part
+        while self._absorbed in self._early:
+            part = self._early.pop(self._absorbed)
+            tally.absorb(self.bins, part, self.case.function, self._last)
+            self._absorbed, self._last = self._absorbed + 1, part.last
+
+
+class _Running(NamedTuple):
+    future: Future[tuple[Setting, Part]]
+    outcome: Outcome
+    number: int
+
+
+def run(
+    cases: Sequence[Case],
+    workers: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress | None = None,
+) -> list[Outcome]:
+    outcomes = [Outcome(case, tally.empty(len(regions.layout(case.fmt)))) for case in cases]
+    queue = ((outcome, *chunk) for outcome in outcomes for chunk in outcome.chunks())
+    upcoming = next(queue, None)
+    running: dict[pool.Slot, _Running] = {}
+    on_cpu: set[Spec] = set()
+    with pool.slots(workers, timeout) as slots:
+        while upcoming or running:
+            while upcoming:
+                outcome, number, chunk = upcoming
+                spec, function, fmt, *_ = outcome.case
+                allowed = slots if spec in on_cpu else slots[:_GPU_SLOTS]
+                slot = next((slot for slot in allowed if slot not in running), None)
+                if slot is None:
+                    break
+                if outcome.status == "ok":
+                    task = worker.Task(spec, function.name, fmt.name)
+                    future = slot.submit(spec, worker.judge_chunk, task, chunk)
+                    running[slot] = _Running(future, outcome, number)
+                upcoming = next(queue, None)
+
+            wait([job.future for job in running.values()], pool.POLL, FIRST_COMPLETED)
+            for slot, job in list(running.items()):
+                if slot.finished(job.future):
+                    _collect(slot, running.pop(slot))
+                    if job.outcome.setting and job.outcome.setting.device == "cpu":
+                        on_cpu.add(job.outcome.case.spec)
+            for slot, job in list(running.items()):
+                if job.outcome.status == "error":  # do not wait for it to hang here too
+                    slot.close()
+                    del running[slot]
+            if progress:
+                current = next((o for o in outcomes if o.share < 1), outcomes[-1])
+                progress(sum(o.share for o in outcomes) / len(outcomes), str(current.case))
+    return outcomes
+
+
+def _collect(slot: pool.Slot, job: _Running) -> None:
+    outcome = job.outcome
+    try:
+        outcome.setting, part = slot.result(job.future)
+    except (SubjectError, UnsupportedError) as error:
+        if outcome.status == "ok":
+            outcome.status = "error" if isinstance(error, SubjectError) else "unsupported"
+            outcome.reason = str(error)
+    else:
+        outcome.receive(job.number, part)

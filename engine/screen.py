@@ -1,0 +1,274 @@
+"""The fast pass over consecutive float32 inputs.
+
+A block whose true values fit one polynomial is reduced to its statistics by two vectorised loops,
+with no per-input rounding: an output is misrounded exactly when its error exceeds 1/2. A block
+that does not fit, or holds an error too near 1/2 to call, is halved, and what is left at the
+smallest size goes to the judge one input at a time. Both ways give the same figures.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.engine import judge
+from ulpwatch.engine.judge import Limits
+from ulpwatch.engine.tally import SUM_SCALE, Tally
+from ulpwatch.reference import block as blocks
+from ulpwatch.reference.block import Block, error_at
+from ulpwatch.reference.compiled import (
+    bits_of,
+    fma,
+    jit,
+    running_max,
+    running_sum,
+    single,
+    two_to,
+)
+from ulpwatch.reference.formats import Floats
+from ulpwatch.reference.point import Shape, expand, settle
+from ulpwatch.reference.table import Table
+
+Singles = NDArray[np.float32]
+LARGEST, SMALLEST = 8192, 32
+_SCREENED = np.dtype([("start", "i8"), ("size", "i8"), ("least", "f8"), ("most", "f8")])
+
+
+class Scene(NamedTuple):
+    """What stays the same through a case."""
+
+    table: Table
+    shape: Shape
+    limits: Limits
+    edges: Floats
+    cuts: Floats  # see order.stretches
+    ways: Floats
+
+
+class Scratch(NamedTuple):
+    ramp: Floats  # u for a block of the largest size; a smaller block takes the middle of it
+    work: Floats
+    errors: Floats
+    screened: NDArray[np.void]  # each measured block, with bounds on its largest error
+    leftover: NDArray[np.int64]  # indices for the judge
+
+
+def scratch_for(length: int) -> Scratch:
+    return Scratch(
+        np.arange(LARGEST) - (LARGEST - 1) / 2,
+        np.empty(blocks.SCRATCH),
+        np.empty(LARGEST),
+        np.empty(length // SMALLEST, _SCREENED),
+        np.empty(length, np.int64),
+    )
+
+
+@jit
+def screen(
+    scene: Scene, scratch: Scratch, tally: Tally, first: int, y: Singles, y_before: float
+) -> int:
+    """Tally the outputs at ordinals `first` onwards, all of one sign. Gives the leftover count."""
+    start = screened = left = 0
+    while start < len(y):
+        size = LARGEST
+        while size >= SMALLEST and ((first + start) % size or start + size > len(y)):
+            size >>= 1
+        before = _at(y, start - 1) if start else y_before
+        while size >= SMALLEST:
+            outputs = y[start : start + size]
+            done, peak, doubt = _reduce(scene, scratch, tally, first + start, outputs, before)
+            if done:
+                entry = scratch.screened[screened]
+                entry["start"], entry["size"] = start, size
+                entry["least"], entry["most"] = peak - doubt, peak + doubt
+                screened += peak >= 0
+                break
+            size >>= 1
+        else:
+            size = min(SMALLEST - (first + start) % SMALLEST, len(y) - start)
+            for i in range(size):
+                scratch.leftover[left + i] = start + i
+            left += size
+        start += size
+    _find_worst(scene, scratch, tally, first, y, scratch.screened[:screened])
+    return left
+
+
+@jit
+def _input(ordinal: int) -> float:
+    return single(ordinal) if ordinal >= 0 else -single(-1 - ordinal)
+
+
+@jit
+def _at(y: Singles, index: int) -> float:
+    return np.float64(y[index])
+
+
+@jit
+def _fit(scene: Scene, scratch: Scratch, first: int, size: int) -> tuple[Block, Floats]:
+    """The block from ordinal `first`, as a polynomial in the ramp that is given with it."""
+    low, high = _input(first), _input(first + size - 1)
+    inner, outer = (low, high) if first >= 0 else (high, low)
+    b = blocks.fit(scene.table, scene.shape, inner, outer, size, scratch.work)
+    way, p, w = 1.0 if first >= 0 else -1.0, b.terms, b.weight
+    terms, weight = (p[0], way * p[1], p[2], way * p[3], p[4]), (w[0], way * w[1], w[2])
+    ascending = Block(
+        b.usable, b.inner, b.outer, b.ulp_exponent, b.base, way * b.slope, terms, b.doubt, b.lean,
+        weight,
+    )  # fmt: skip
+    return ascending, scratch.ramp[(LARGEST - size) // 2 : (LARGEST + size) // 2]
+
+
+@jit
+def _kind(value: float, least_normal: float) -> int:
+    """Values of one kind meet the same fault classes, the function's range apart."""
+    size = abs(value)
+    rank = (size != 0) + (not size < least_normal) + (not size < math.inf) + math.isnan(size)
+    return 2 * rank + (bits_of(value) < 0)
+
+
+@jit
+def _survey(y: Singles, way: float) -> tuple[float, float, int]:
+    """The outputs with the least and the greatest bits, and how many move against `way`."""
+    bits, sign = y.view(np.int32), np.float32(way)
+    low = high = bits[0]
+    reversals = np.int32(0)
+    for i in range(len(y) - 1):
+        low, high = min(low, bits[i + 1]), max(high, bits[i + 1])
+        reversals = np.int32(reversals + (y[i + 1] * sign < y[i] * sign))
+    return single(low), single(high), int(reversals)
+
+
+@jit
+def _measure(block: Block, ramp: Floats, y: Singles) -> tuple[float, float, float, int, int]:
+    """The largest, summed and largest scaled error; how many are surely, and maybe, misrounded."""
+    per_ulp, w = two_to(-block.ulp_exponent), block.weight
+    margin = block.doubt + 2.0**-44
+    peak = total = scaled = 0.0
+    surely = maybe = 0
+    for i in range(len(y)):
+        u = ramp[i]
+        error = error_at(block, per_ulp, u, y[i])
+        size, leaning = abs(error), abs(error - block.lean)
+        peak, total = running_max(peak, size), running_sum(total, size)
+        scaled = running_max(scaled, size * fma(fma(w[2], u, w[1]), u, w[0]))
+        surely += leaning > 0.5 + margin
+        maybe += leaning >= 0.5 - margin
+    return peak, total, scaled, surely, maybe
+
+
+@jit
+def _reduce(
+    scene: Scene, scratch: Scratch, tally: Tally, first: int, y: Singles, y_before: float
+) -> tuple[bool, float, float]:
+    """Tally one block, if it can be done. Also gives its largest error (or -1), and the doubt."""
+    refused, size, limits = (False, -1.0, 0.0), len(y), scene.limits
+    x_before, low, high = _input(first - 1), _input(first), _input(first + size - 1)
+    number = judge.bin_of(scene.edges, low)
+    if number != judge.bin_of(scene.edges, high):
+        return refused
+    stretch = 0
+    for cut in scene.cuts:
+        if x_before <= cut <= high:
+            return refused
+        stretch += cut < low
+    way = scene.ways[stretch]
+
+    y_low, y_high, reversals = _survey(y, way)
+    kind = _kind(y_low, 0.0)
+    uniform = kind == _kind(y_high, 0.0)
+    uniform &= (y_low < limits.low) == (y_high < limits.low)
+    uniform &= (y_low > limits.high) == (y_high > limits.high)
+    finite = math.isfinite(y_low) if uniform else _all_finite(y)
+    if not (uniform or finite):
+        return refused
+    block, ramp = _fit(scene, scratch, first, size)
+    r, normal = block.inner, limits.least_normal
+    if not block.usable or _kind(r, normal) != _kind(block.outer, normal):
+        return refused
+
+    row, peak = tally[number], -1.0
+    if finite and math.isfinite(r):
+        peak, total, scaled, surely, maybe = _measure(block, ramp, y)
+        if surely != maybe:
+            return refused
+        row["measured"] += size
+        row["misrounded"] += surely
+        row["sum_ulp"] += total * SUM_SCALE
+        row["max_abs"] = max(row["max_abs"], peak * two_to(block.ulp_exponent))
+        row["max_scaled"] = max(row["max_scaled"], scaled)
+    elif judge.differs(y_low, r):
+        row["misrounded"] += size
+    row["inputs"] += size
+
+    # One output stands for a uniform block; the last one widens the faults' range.
+    for i in range(1 if uniform else size):
+        mask = judge.classify(limits, low, _at(y, i), r)
+        if mask:
+            judge.note_faults(row, mask, size if uniform else 1, _input(first + i), -0.0, _at(y, i))
+            if uniform:
+                judge.note_faults(row, mask, 0, high, -0.0, _at(y, size - 1))
+    if y[0] * way < y_before * way:
+        judge.note_faults(row, judge.NON_MONOTONIC, 1, low, -0.0, _at(y, 0))
+    if reversals:
+        _note_reversals(row, first, y, way, reversals)
+    return True, peak, block.doubt
+
+
+@jit
+def _all_finite(y: Singles) -> bool:
+    finite = 0
+    for i in range(len(y)):
+        finite += abs(y[i]) < np.float32(np.inf)
+    return finite == len(y)
+
+
+@jit
+def _note_reversals(row: Any, first: int, y: Singles, way: float, count: int) -> None:
+    low, high = 1, len(y) - 1
+    while not y[low] * way < y[low - 1] * way:
+        low += 1
+    while not y[high] * way < y[high - 1] * way:
+        high -= 1
+    judge.note_faults(row, judge.NON_MONOTONIC, count, _input(first + low), -0.0, _at(y, low))
+    judge.note_faults(row, judge.NON_MONOTONIC, 0, _input(first + high), -0.0, _at(y, high))
+
+
+@jit
+def _find_worst(
+    scene: Scene, scratch: Scratch, tally: Tally, first: int, y: Singles, screened: NDArray[np.void]
+) -> None:
+    """Revisit only the blocks that can hold their bin's worst input, lowest bits first."""
+    number, bar = -1, 0.0
+    for k in range(len(screened)):
+        entry = screened[k if first >= 0 else len(screened) - 1 - k]
+        start, size = entry["start"], entry["size"]
+        inner = _input(first + start + (0 if first >= 0 else size - 1))
+        if judge.bin_of(scene.edges, inner) != number:
+            number, bar = judge.bin_of(scene.edges, inner), 0.0
+            for other in screened:
+                there = _input(first + other["start"])
+                if other["least"] > bar and judge.bin_of(scene.edges, there) == number:
+                    bar = other["least"]
+        if entry["most"] >= bar and judge.beats(tally[number], entry["most"], inner, -0.0):
+            _revisit(scene, scratch, tally[number], first + start, y[start : start + size], bar)
+
+
+@jit
+def _revisit(scene: Scene, scratch: Scratch, row: Any, first: int, y: Singles, bar: float) -> None:
+    """Give each input that may reach `bar` to the table, which is far finer than the block."""
+    block, ramp = _fit(scene, scratch, first, len(y))
+    per_ulp, reach = two_to(-block.ulp_exponent), scratch.errors
+    for i in range(len(y)):
+        reach[i] = abs(error_at(block, per_ulp, ramp[i], y[i])) + block.doubt
+    for k in range(len(y)):
+        i = k if first >= 0 else len(y) - 1 - k
+        if reach[i] >= bar and judge.beats(row, reach[i], _input(first + i), -0.0):
+            x = _input(first + i)
+            value = expand(scene.table, scene.shape, x, -0.0)
+            r, offset, certain = settle(value, scene.shape)
+            if not certain:
+                raise ArithmeticError("the table cannot round an input that its block could")
+            error = judge.signed_error(_at(y, i), r, offset, value.ulp_exponent)
+            judge.note_worst(row, error, x, -0.0, _at(y, i), r)

@@ -1,0 +1,168 @@
+"""Sweeps: which inputs a case has, and the fixed batches in which a subject sees them.
+
+A sweep is cut into chunks, which go to the workers, and a chunk into batches, one for each call of
+the subject. Neither cut depends on the number of workers, so neither do the results.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.engine import sampling
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.errors import UsageError, unknown
+from ulpwatch.reference.formats import Format, Ordinals, parse_number
+
+SWEEPS = ("standard", "exhaustive")
+MOST_INPUTS = 2**32
+_WHOLE = 2**16  # `standard` takes every input where there are no more than this
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive values of one input."""
+
+    BATCH: ClassVar[int] = 2**18
+    first: int
+    size: int
+
+    def split(self, size: int) -> Iterator["Span"]:
+        """Cut at the multiples of `size`, so that a narrowed sweep keeps the whole one's cuts."""
+        end = self.first + self.size
+        for start in range(self.first - self.first % size, end, size):
+            yield Span(max(start, self.first), min(start + size, end) - max(start, self.first))
+
+    def inputs(self, fmt: Format) -> list[NDArray[Any]]:
+        """New arrays, as a subject may write to them. A batch never spans both signs."""
+        ramp = _ramp(fmt.dtype.itemsize, self.first < 0)[: self.size]
+        start = fmt.at(np.array([self.first])).view(ramp.dtype)
+        return [(ramp + start).view(fmt.dtype)]
+
+    def value_at(self, fmt: Format, index: int) -> float:
+        return float(fmt.at(np.array([self.first + index]))[0])
+
+
+@cache
+def _ramp(width: int, falling: bool) -> NDArray[Any]:
+    return (np.arange(Span.BATCH) * (-1 if falling else 1)).astype(f"u{width}")
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Inputs by ordinal, a row for each argument. One-input lists ascend."""
+
+    BATCH: ClassVar[int] = 2**16
+    ordinals: Ordinals
+
+    @property
+    def size(self) -> int:
+        return int(self.ordinals.shape[1])
+
+    def split(self, size: int) -> Iterator["Listed"]:
+        return (Listed(self.ordinals[:, at : at + size]) for at in range(0, self.size, size))
+
+    def inputs(self, fmt: Format) -> list[NDArray[Any]]:
+        return [fmt.at(row) for row in self.ordinals]
+
+    def value_at(self, fmt: Format, index: int) -> float:
+        return float(fmt.at(self.ordinals[:1, index])[0])
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every pair of values from `axis`, counted row by row; this is `size` of them from `first`."""
+
+    BATCH: ClassVar[int] = 2**16
+    axis: Span
+    first: int
+    size: int
+
+    def split(self, size: int) -> Iterator["Grid"]:
+        pieces = Span(self.first, self.size).split(size)
+        return (Grid(self.axis, piece.first, piece.size) for piece in pieces)
+
+    def inputs(self, fmt: Format) -> list[NDArray[Any]]:
+        places = np.divmod(np.arange(self.first, self.first + self.size), self.axis.size)
+        return [fmt.at(self.axis.first + place) for place in places]
+
+    def value_at(self, fmt: Format, index: int) -> float:
+        return self.axis.value_at(fmt, (self.first + index) // self.axis.size)
+
+
+Batch = Span | Listed | Grid
+
+
+@dataclass(frozen=True)
+class Sweep:
+    chunks: tuple[Batch, ...]
+    exhaustive: bool  # every input of the range
+
+    @property
+    def size(self) -> int:
+        return sum(chunk.size for chunk in self.chunks)
+
+
+def lookup(name: str) -> str:
+    spelt = name.strip().lower()
+    if spelt not in SWEEPS:
+        raise unknown("sweep", name, SWEEPS)
+    return spelt
+
+
+def parse_range(text: str) -> Interval:
+    """`LO:HI`, both included. An empty side is open."""
+    sides = text.split(":")
+    if len(sides) != 2:
+        raise UsageError(f"A range is LO:HI, such as -6:6 or 0x1p-10:1, not {text[:80]!r}.")
+    low, high = (
+        parse_number(side) if side.strip() else end
+        for side, end in zip(sides, (-math.inf, math.inf), strict=True)
+    )
+    if not low <= high:
+        raise UsageError(f"The range {text[:80]} is empty: LO must be a number not above HI.")
+    return low, high
+
+
+def check(function: Function, fmt: Format, sweep: str, interval: Interval | None) -> Span:
+    """The values that each input can take. Refuses a sweep that is empty or too large."""
+    if interval is None:
+        axis = Span(-(2 ** (fmt.bits - 1)), 2**fmt.bits)
+    else:
+        top = math.inf if fmt.has_infinity else fmt.largest
+        ends = np.array(interval)
+        near = fmt.round(np.where(np.isinf(ends), ends, np.clip(ends, -fmt.largest, fmt.largest)))
+        near = np.where(np.isnan(near), np.copysign(top, ends), near)
+        near = np.where(near == 0, [-0.0, 0.0], near)  # the two zeros are equal, so take both
+        low, high = map(int, fmt.ordinals(near))
+        low += int(near[0] < ends[0]) * (2 if near[0] == 0 else 1)
+        high -= int(near[1] > ends[1]) * (2 if near[1] == 0 else 1)
+        if low > high:
+            raise UsageError(f"No {fmt.name} value lies in the range {ends[0]}:{ends[1]}.")
+        axis = Span(low, high - low + 1)
+    if sweep == "exhaustive" and axis.size**function.inputs > MOST_INPUTS:
+        raise UsageError(
+            f"An exhaustive sweep of {function.name} in {fmt.name} has "
+            f"{axis.size**function.inputs:.3g} inputs, and the limit is 2^32. "
+            "Narrow it with a range, name a smaller dtype, or use the standard sweep."
+        )
+    return axis
+
+
+@lru_cache(maxsize=4)
+def plan(function: Function, fmt: Format, sweep: str, interval: Interval | None) -> Sweep:
+    axis = check(function, fmt, sweep, interval)
+    everything = axis.size**function.inputs
+    if sweep == "standard" and everything > _WHOLE:
+        sample = sampling.singles if function.inputs == 1 else sampling.pairs
+        listed = Listed(sample(function, fmt, axis.first, axis.first + axis.size - 1))
+        return Sweep(tuple(listed.split(2**18)), listed.size == everything)
+    if function.inputs == 2:
+        return Sweep(tuple(Grid(axis, 0, everything).split(2**21)), True)
+    return Sweep(tuple(axis.split(2**25 if fmt.bits == 32 else 2**21)), True)

@@ -1,0 +1,152 @@
+"""What runs in a worker process: load a subject, call it under watch, and judge its outputs."""
+
+import ctypes
+import ctypes.util
+import faulthandler
+import mmap
+import os
+import signal
+import struct
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.engine.sweeps import Batch
+from ulpwatch.engine.tally import Part
+from ulpwatch.reference import formats, functions
+from ulpwatch.reference.errors import SubjectError, UlpwatchError, UnsupportedError
+from ulpwatch.subjects import registry
+from ulpwatch.subjects.base import Kernel, Setting, Spec
+
+T = TypeVar("T")
+PULSE = struct.Struct("d")
+"""The pulse file holds the monotonic time from which the subject's timeout runs, or 0."""
+LOADING_GRACE = 30.0  # seconds beyond the timeout, for importing a framework and compiling
+_PACKAGE = {str(Path(module.__file__ or "").parent) for module in (registry, formats)}
+_PACKAGE.add(str(Path(__file__).parent))
+
+
+@dataclass(frozen=True)
+class Task:
+    spec: Spec
+    function: str
+    dtype: str
+
+
+class _Watch:
+    """Runs a subject's code with a pulse for the parent, and in its own floating-point mode.
+
+    A subject may turn on flush-to-zero or change the rounding direction, as fast-math libraries do
+    when loaded. That mode is part of what is audited, but it must never reach the judge.
+    """
+
+    def __init__(self, pulse: Path) -> None:
+        with pulse.open("r+b") as file:
+            self._pulse = mmap.mmap(file.fileno(), PULSE.size)
+        self._libm = ctypes.CDLL(ctypes.util.find_library("m"))
+        self._ours, self._theirs = (ctypes.create_string_buffer(256) for _ in range(2))
+        self._libm.fegetenv(self._ours)
+        self._libm.fegetenv(self._theirs)
+
+    def call(self, code: Callable[..., T], *arguments: Any, grace: float = 0.0) -> T:
+        PULSE.pack_into(self._pulse, 0, time.monotonic() + grace)
+        self._libm.fesetenv(self._theirs)
+        try:
+            with np.errstate(all="ignore"):
+                return code(*arguments)
+        except UlpwatchError:
+            raise
+        except BaseException as error:
+            raise SubjectError(_describe(error)) from None
+        finally:
+            self._libm.fegetenv(self._theirs)
+            self._libm.fesetenv(self._ours)
+            PULSE.pack_into(self._pulse, 0, 0.0)
+
+
+_watch: _Watch
+
+
+def start(pulse: Path, parent: int) -> None:
+    """Set the process up. The parent handles Ctrl-C, reports crashes and owns standard output."""
+    global _watch
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(2, 1)
+    threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+    _watch = _Watch(pulse)
+
+
+def _leave_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def judge_chunk(task: Task, chunk: Batch) -> tuple[Setting, Part]:
+    from ulpwatch.engine.ledger import Ledger  # Numba is slow to import, and the parent needs none
+
+    fmt = formats.lookup(task.dtype)
+    kernel, ledger = _load(task), Ledger(functions.lookup(task.function), fmt)
+    for batch in chunk.split(chunk.BATCH):
+        ledger.add(batch, _call(kernel, batch.inputs(fmt)))
+    return kernel.setting, ledger.part()
+
+
+def outputs(task: Task, chunk: Batch) -> tuple[Setting, formats.Floats]:
+    kernel = _load(task)
+    return kernel.setting, formats.widen(_call(kernel, chunk.inputs(formats.lookup(task.dtype))))
+
+
+def describe(kind: str) -> str:
+    return _watch.call(lambda: registry.adapter(kind).describe(), grace=LOADING_GRACE)
+
+
+@lru_cache(maxsize=1)
+def _load(task: Task) -> Kernel:
+    def load() -> Kernel:
+        function, fmt = functions.lookup(task.function), formats.lookup(task.dtype)
+        try:
+            adapter = registry.adapter(task.spec.kind)
+        except ModuleNotFoundError as error:
+            install = registry.KINDS[task.spec.kind].install
+            raise UnsupportedError(f"{error.name} is not installed. Run: {install}") from error
+        return adapter.load(task.spec, function, fmt)
+
+    faulthandler.disable()
+    return _watch.call(load, grace=LOADING_GRACE)
+
+
+def _call(kernel: Kernel, inputs: list[NDArray[Any]]) -> NDArray[Any]:
+    shape, dtype = inputs[0].shape, inputs[0].dtype
+    y: object = _watch.call(kernel.run, *inputs)
+    if not isinstance(y, np.ndarray):
+        raise SubjectError(f"It returned a {type(y).__name__}, not a NumPy array.")
+    if y.shape != shape:
+        raise SubjectError(f"It returned shape {y.shape} for inputs of shape {shape}.")
+    if y.dtype != dtype:
+        raise SubjectError(f"It returned dtype {y.dtype} for {dtype} inputs.")
+    return np.require(y, requirements="CAWE")
+
+
+def _describe(error: BaseException) -> str:
+    """The exception, and the last line of the user's own code that it passed."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if str(Path(frame.filename).parent) not in _PACKAGE
+        and "site-packages" not in frame.filename
+        and not frame.filename.startswith("<frozen")
+    ]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    message = f"It raised {type(error).__name__}: {str(error)[:2000]}".rstrip(": ") + place
+    if "Tensor, not numpy.ndarray" in message:
+        message += ". For a callable on tensors, use torch:... or framework='torch'."
+    return message.encode(errors="replace").decode()

@@ -1,0 +1,118 @@
+"""`torch`, PyTorch's own operators, and `torch:FILE_OR_MODULE:NAME`, a callable on tensors."""
+
+import platform
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from ulpwatch.reference import exact
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.formats import Format, widen
+from ulpwatch.subjects import python
+from ulpwatch.subjects.base import Kernel, Setting, Spec
+
+Operator = Callable[..., torch.Tensor]
+
+
+def _gelu_backward(x: torch.Tensor, approximate: str = "none") -> Any:
+    return torch.ops.aten.gelu_backward(torch.ones_like(x), x, approximate=approximate)
+
+
+_OPERATORS: dict[str, Operator] = {
+    "erf": torch.erf,
+    "erfc": torch.erfc,
+    "erfinv": torch.erfinv,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "gelu_grad": _gelu_backward,
+    "gelu_tanh_grad": partial(_gelu_backward, approximate="tanh"),
+    "silu": functional.silu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "softplus": functional.softplus,
+    "ndtr": torch.special.ndtr,
+}
+_COMPOSED: dict[str, tuple[str, Operator]] = {
+    "add_gelu": ("gelu(x + x2)", lambda x, x2: functional.gelu(x + x2)),
+    "add_gelu_tanh": (
+        "gelu(x + x2, approximate='tanh')",
+        lambda x, x2: functional.gelu(x + x2, approximate="tanh"),
+    ),
+    "gelu_sigmoid": ("x * sigmoid(1.702 * x)", lambda x: x * torch.sigmoid(1.702 * x)),
+}
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    torch.set_num_threads(1)
+    gpu = spec.gpu(torch.cuda.device_count)
+    device = "cpu" if gpu is None else f"cuda:{gpu}"
+    notes: tuple[str, ...] = ()
+    if not spec.built_in:
+        operator = python.resolve(spec)
+        operator = operator() if isinstance(operator, type) else operator
+        if isinstance(operator, torch.nn.Module):
+            operator = operator.to(device).eval()
+        if _is_forward_pass(partial(_run, operator, fmt, device), function, fmt):
+            operator = partial(_autograd, operator)
+            notes = (f"{spec.name} is a forward pass: autograd took its gradient.",)
+    elif function.name in _OPERATORS:
+        operator = _OPERATORS[function.name]
+    elif function.name in _COMPOSED:
+        formula, operator = _COMPOSED[function.name]
+        notes = (f"torch has no single operator for this: it ran {formula}, rounding each step.",)
+    else:
+        raise UnsupportedError(f"torch has no {function.name}.")
+    return Kernel(partial(_run, operator, fmt, device), Setting(device, _name(gpu), notes=notes))
+
+
+def describe() -> str:
+    return f"torch {torch.__version__} on {_name(0 if torch.cuda.device_count() else None)}"
+
+
+def _name(gpu: int | None) -> str:
+    if gpu is not None:
+        return torch.cuda.get_device_name(gpu)
+    return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+
+
+def _run(operator: Operator, fmt: Format, device: str, *inputs: NDArray[Any]) -> NDArray[Any]:
+    # torch and NumPy share no narrow float types, so the bits cross as integers.
+    dtype, bits = getattr(torch, fmt.name), f"int{fmt.bits}"
+    tensors = [torch.from_numpy(x.view(bits)).view(dtype).to(device) for x in inputs]
+    try:
+        y = operator(*tensors)
+    except RuntimeError as error:
+        if re.search(r"not implemented for '|Float8 Types is not supported", str(error)):
+            raise UnsupportedError(f"torch lacks {fmt.name} here: {error}") from error
+        raise
+    if not isinstance(y, torch.Tensor):
+        raise SubjectError(f"It returned a {type(y).__name__}, not a torch tensor.")
+    if y.dtype != dtype:
+        raise SubjectError(f"It returned dtype {y.dtype} for {fmt.name} inputs.")
+    output: NDArray[Any] = y.detach().cpu().resolve_neg().view(getattr(torch, bits)).numpy()
+    return output.view(fmt.dtype)
+
+
+def _autograd(forward: Operator, x: torch.Tensor) -> torch.Tensor:
+    y = forward(x.requires_grad_().clone())  # a copy, so that the forward pass may work in place
+    return torch.autograd.grad(y, x, torch.ones_like(y))[0]
+
+
+def _is_forward_pass(run: Callable[..., NDArray[Any]], function: Function, fmt: Format) -> bool:
+    """For a `_grad` function: whether the callable is nearer to the function that it derives from."""
+    if function.derivative_of is None:
+        return False
+    points = [0.0, 4.0, 8.0]
+    y = widen(run(fmt.narrow(np.array(points)))).ravel()[: len(points)]
+    forward, gradient = (
+        sum(abs(a - exact.evaluate(f, fmt, x).rounded) for x, a in zip(points, y, strict=False))
+        for f in (function.derivative_of, function)
+    )
+    return bool(forward < gradient)

@@ -1,0 +1,3 @@
+from ulpwatch.cli import main
+
+main()

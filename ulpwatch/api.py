@@ -1,0 +1,97 @@
+"""The Python API."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ulpwatch.engine.audit import perform
+from ulpwatch.engine.models import Job
+from ulpwatch.engine.settings import Settings
+from ulpwatch.engine.store import Run, Store
+from ulpwatch.reference import formats, functions
+from ulpwatch.reference.errors import UlpwatchError, UsageError
+from ulpwatch.subjects import registry
+from ulpwatch.subjects.base import Spec
+
+__all__ = ["Run", "UlpwatchError", "audit", "load_run", "measure"]
+
+Subject = str | Callable[..., Any]
+
+
+def audit(
+    subject_or_callable: Subject | Sequence[Subject],
+    function: str | Sequence[str] = functions.DEFAULT,
+    dtype: Any = formats.WIDE,
+    sweep: str = "standard",
+    *,
+    range: str | tuple[float, float] | None = None,
+    device: str | None = None,
+    framework: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    store: str | PathLike[str] | None = None,
+    workers: int | None = None,
+    timeout: float | None = None,
+) -> Run:
+    """Audit each subject on each function in each dtype, and store the run.
+
+    A callable gets NumPy arrays, or torch tensors if it is one of torch's own, is an `nn.Module`,
+    or `framework` is "torch". A subject that fails gives its case the status "error".
+    """
+    specs: list[Spec] = []
+    for subject in dict.fromkeys(_several(subject_or_callable)):
+        spec = _spec(subject, framework, device)
+        if any(other.typed == spec.typed for other in specs):  # two lambdas, say
+            spec = replace(spec, typed=f"{spec.typed}#{len(specs) + 1}")
+        specs.append(spec)
+    job = Job.of(
+        subjects=[spec.typed for spec in specs],
+        functions=_several(function),
+        dtypes=[formats.lookup(each).name for each in _several(dtype)],
+        sweep=sweep,
+        range=range,
+        device=device,
+        labels=labels,
+    )
+    return perform(job, Settings.of(store=store, workers=workers, timeout=timeout), specs=specs)
+
+
+def measure(
+    function: str, dtype: Any, x: ArrayLike, y: ArrayLike, x2: ArrayLike | None = None
+) -> pd.DataFrame:
+    """Judge outputs that you already have: a row for each input, all as float64.
+
+    `ulp_error` is signed, and NaN where `y` or `expected` is not finite.
+    """
+    from ulpwatch.engine import judge
+    from ulpwatch.reference import oracle
+
+    definition, fmt = functions.lookup(function), formats.lookup(dtype)
+    inputs, outputs = oracle.arguments(definition, fmt, x, x2), fmt.accept(y, "y")
+    if outputs.shape != inputs[0].shape:
+        raise UsageError(f"x has shape {inputs[0].shape} and y {outputs.shape}.")
+    columns = dict(zip(("x", "x2"), map(np.ravel, inputs), strict=False))
+    truth, errors = oracle.evaluate(definition, fmt, *columns.values()), np.empty(outputs.size)
+    judge.errors(outputs.ravel(), truth, errors)
+    columns |= {"y": outputs.ravel(), "expected": truth.rounded, "ulp_error": errors}
+    return pd.DataFrame(columns, copy=False)
+
+
+def load_run(run_id: str, store: str | PathLike[str] | None = None) -> Run:
+    return Store(Settings.of(store=store).store).load(run_id)
+
+
+def _several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _spec(subject: object, framework: str | None, device: str | None) -> Spec:
+    if isinstance(subject, str):
+        return registry.parse(subject, device)
+    if callable(subject):
+        return registry.of_callable(subject, framework, device)
+    raise UsageError(f"A subject is a name or a callable, not a {type(subject).__name__}.")

@@ -1,0 +1,201 @@
+"""The command line. Each command imports what it needs, so that `--help` is instant."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ulpwatch.reference.errors import UlpwatchError, UsageError
+
+COULD_NOT_JUDGE = 2
+
+app = typer.Typer(
+    help="How wrong is a kernel, and where? ULP error against mpmath.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Store = Annotated[
+    Path | None, Option(metavar="DIR", help="The store. [default: $ULPWATCH_STORE or .ulpwatch]")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document, not a table.")]
+Device = Annotated[
+    str | None, Option(help="cpu or cuda[:N]. [default: the GPU where there is one]")
+]
+Workers = Annotated[int | None, Option(help="Worker processes. [default: one for each core]")]
+Timeout = Annotated[
+    float | None, Option(metavar="SECONDS", help="Limit on one call of a subject. [default: 60]")
+]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ulpwatch {version('ulpwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def audit(
+    subjects: Annotated[
+        list[str],
+        Argument(metavar="SUBJECT...", help="ulpwatch, torch, libm, python:FILE:NAME, ..."),
+    ],
+    function: Annotated[
+        list[str] | None,
+        Option("--function", "-f", help="Repeatable. [default: gelu, erf, erfinv]"),
+    ] = None,
+    dtype: Annotated[
+        list[str] | None,
+        Option("--dtype", "-d", help="Repeatable. [default: float16, bfloat16, float32, float64]"),
+    ] = None,
+    sweep: Annotated[str, Option(help="standard or exhaustive.")] = "standard",
+    range_: Annotated[
+        str | None, Option("--range", metavar="LO:HI", help="Only inputs from LO to HI.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="K=V", help="Stored with the run. Repeatable.")
+    ] = None,
+    device: Device = None,
+    json: Json = False,
+    store: Store = None,
+    workers: Workers = None,
+    timeout: Timeout = None,
+) -> None:
+    """Measure subjects over a sweep of inputs, and store the run."""
+    from ulpwatch import terminal
+    from ulpwatch.engine.audit import perform
+    from ulpwatch.engine.models import Job
+    from ulpwatch.engine.settings import Settings
+
+    job = Job.of(
+        subjects=subjects,
+        functions=_split(function),
+        dtypes=_split(dtype),
+        sweep=sweep,
+        range=range_,
+        device=device,
+        labels=dict(map(_label, label or [])),
+    )
+    with terminal.progress_bar() as progress:
+        run = perform(job, Settings.of(store=store, workers=workers, timeout=timeout), progress)
+    if json:
+        print(run.document.model_dump_json(indent=2))
+    else:
+        terminal.show_run(run)
+    if "error" in run.document.statuses:
+        raise typer.Exit(COULD_NOT_JUDGE)
+
+
+# Unknown options pass as arguments, so that a negative number needs no `--` before it.
+@app.command(context_settings={"ignore_unknown_options": True})
+def explain(
+    function: str,
+    dtype: str,
+    inputs: Annotated[
+        list[str], Argument(metavar="X...", help="Decimal or hex floats; X,X2 for two inputs.")
+    ],
+    subject: Annotated[
+        list[str] | None, Option(help="Also show this subject's output. Repeatable.")
+    ] = None,
+    device: Device = None,
+    timeout: Timeout = None,
+) -> None:
+    """Show single inputs: the true value, and each subject's output and error."""
+    from ulpwatch import terminal
+    from ulpwatch.engine import explain as engine
+    from ulpwatch.engine.settings import Settings
+    from ulpwatch.reference import formats, functions
+    from ulpwatch.reference.errors import unknown
+    from ulpwatch.subjects import registry
+
+    if stray := next((text for text in inputs if text.startswith("--")), None):
+        raise unknown("option", stray, ("--subject", "--device", "--timeout"))
+    definition, fmt = functions.lookup(function), formats.lookup(dtype)
+    points = [engine.parse_point(definition, fmt, text) for text in inputs]
+    specs = [registry.parse(typed, device) for typed in subject or []]
+    found = engine.explain(definition, fmt, points, specs, Settings.of(timeout=timeout).timeout)
+    terminal.show_explanations(definition.name, fmt, found)
+    if any(answer.status == "error" for point in found for answer in point.answers):
+        raise typer.Exit(COULD_NOT_JUDGE)
+
+
+@app.command()
+def runs(
+    run: Annotated[str | None, Argument(help="Show this run's results again.")] = None,
+    limit: Annotated[int, Option(min=1, help="How many of the newest runs to list.")] = 50,
+    json: Json = False,
+    store: Store = None,
+) -> None:
+    """List the stored runs, or show one."""
+    from ulpwatch import terminal
+    from ulpwatch.engine import store as engine
+    from ulpwatch.engine.settings import Settings
+
+    opened = engine.Store(Settings.of(store=store).store)
+    if run is None:
+        terminal.show_runs(opened, limit, json)
+    elif json:
+        print(opened.load(run).document.model_dump_json(indent=2))
+    else:
+        terminal.show_run(opened.load(run))
+
+
+@app.command()
+def subjects() -> None:
+    """List what can run here, and how to install the rest."""
+    from ulpwatch import terminal
+
+    terminal.show_subjects()
+
+
+@app.command()
+def serve(
+    host: Annotated[str | None, Option(help="A loopback address. [default: 127.0.0.1]")] = None,
+    port: Annotated[int | None, Option(help="0 takes a free one. [default: 8000]")] = None,
+    first_audit: Annotated[
+        bool, Option("--first-audit", help="If the store is empty, audit ulpwatch and torch.")
+    ] = False,
+    store: Store = None,
+    workers: Workers = None,
+    timeout: Timeout = None,
+) -> None:
+    """Serve the REST API and the pages."""
+    from ulpwatch.engine.settings import Settings
+    from ulpwatch.service import server
+
+    settings = Settings.of(host=host, port=port, store=store, workers=workers, timeout=timeout)
+    server.serve(settings, first_audit)
+
+
+def _split(names: list[str] | None) -> list[str] | None:
+    return [name for given in names for name in given.split(",")] if names else None
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise UsageError(f"A label is KEY=VALUE, such as commit=1a2b3c, not {text[:80]!r}.")
+    return key, value
+
+
+def main() -> None:
+    try:
+        app(prog_name="ulpwatch")
+    except UlpwatchError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(COULD_NOT_JUDGE)

@@ -1,0 +1,170 @@
+"""What the CLI prints. Users' text is never read as markup or as a control sequence."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from ulpwatch.engine import pool, runner, worker
+from ulpwatch.engine.explain import Answer, Explanation
+from ulpwatch.engine.models import Result
+from ulpwatch.reference.errors import UlpwatchError
+from ulpwatch.reference.formats import Format
+from ulpwatch.reports import figures
+from ulpwatch.subjects import registry
+
+if TYPE_CHECKING:
+    from ulpwatch.engine.store import Run, Store
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text), style)
+
+
+def _say(text: str = "", style: str = "", stderr: bool = False) -> None:
+    Console(stderr=stderr).print(_plain(text, style), soft_wrap=True)
+
+
+def _show(headers: list[str], rows: list[list[str]], numeric: range = range(0)) -> None:
+    """A table that never cuts a figure short: in a narrow terminal its lines wrap instead."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, header in enumerate(headers):
+        table.add_column(header, justify="right" if column in numeric else "left")
+    for row in rows:
+        table.add_row(*map(_plain, row))
+    Console(width=10_000).print(table)
+
+
+@contextmanager
+def progress_bar() -> Iterator[runner.Progress]:
+    console = Console(stderr=True)
+    columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    case = TextColumn("{task.description}", markup=False)
+    with Progress(
+        *columns,
+        case,
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task("starting", total=1)
+        yield lambda share, text: bar.update(task, completed=share, description=_plain(text).plain)
+
+
+def show_run(run: "Run") -> None:
+    headers = ["function", "dtype", "inputs", "max ULP", "mean ULP", "scaled", "max abs"]
+    for subject in dict.fromkeys(result.subject for result in run.results):
+        results = [result for result in run.results if result.subject == subject]
+        place = next((figures.where(result) for result in results if result.fidelity), "")
+        _say(f"{subject} on {place}" if place else subject, "bold")
+        _show([*headers, "misrounded", "worst at"], list(map(_row, results)), range(2, 9))
+        for result in results:
+            _show_details(result)
+        _say()
+    if any(result.max_ulp is not None and not result.exhaustive for result in run.results):
+        _say("\N{GREATER-THAN OR EQUAL TO} marks the maximum of a sample: a lower bound.", "dim")
+    if run.document.job["range"]:
+        _say(f"Only inputs in {run.document.job['range']} were judged.", "dim")
+    _say(f"Run {run.id} is stored in {run.folder.parent.parent}. Browse it: ulpwatch serve", "dim")
+
+
+def _row(result: Result) -> list[str]:
+    name = [result.function, result.dtype]
+    if result.status != "ok":
+        return [*name, result.status]
+    return [
+        *name,
+        f"{result.inputs:,}",
+        figures.maximum(result) + (" !" if result.faults else "  "),
+        figures.number(result.mean_ulp),
+        figures.number(result.max_scaled_ulp),
+        figures.small(result.max_abs),
+        f"{result.misrounded:,}",
+        figures.point(result.dtype, result.worst) if result.worst else "-",
+    ]
+
+
+def _show_details(result: Result) -> None:
+    name = f"{result.function} {result.dtype}"
+    if result.reason:
+        _say(f"{name}: {result.status}. {result.reason}", "red" if result.status == "error" else "")
+    for note in result.notes:
+        _say(f"{name}: {note}", "dim")
+    if result.faults:
+        _say(f"! {name} has faults:", "yellow")
+    for fault in result.fault_ranges:
+        _say(
+            f"    {fault.fault:<14} {result.faults[fault.fault]:>13,}  {figures.extent(result, fault)}"
+        )
+    for finding in result.findings:
+        if finding.severity == "error":
+            _say(f"    {finding.message}", "red")
+
+
+def show_explanations(function: str, fmt: Format, explanations: list[Explanation]) -> None:
+    def both(value: float) -> str:
+        return fmt.show(value) + f"  ({figures.short_hex(value)})" * math.isfinite(value)
+
+    def verdict(answer: Answer, expected: float) -> str:
+        if answer.setting is None:
+            return f"{answer.status}: {answer.reason}"
+        right = answer.y.hex() == expected.hex()
+        words = "correctly rounded" if right else "wrong zero" if answer.y == expected else "wrong"
+        error = "" if answer.ulp_error is None else f"{figures.number(answer.ulp_error)} ULP, "
+        place = f"{answer.setting.device}, {answer.setting.fidelity}"
+        return f"{both(answer.y)}  {error}{words}  [{place}]"
+
+    for point in explanations:
+        _say(f"{function}({', '.join(map(fmt.show, point.inputs))}) in {fmt.name}", "bold")
+        lines = [
+            *zip(("x", "x2"), map(both, point.inputs), strict=False),
+            ("true value", point.true_value),
+            ("rounded", both(point.expected)),
+            *[("1 ULP", f"2^{point.ulp_exponent}")] * math.isfinite(point.expected),
+            *((answer.subject, verdict(answer, point.expected)) for answer in point.answers),
+        ]
+        width = max(len(name) for name, _ in lines)
+        for name, text in lines:
+            _say(f"  {name:<{width}}  {text}")
+
+
+def show_runs(store: "Store", limit: int, as_json: bool) -> None:
+    heads, damaged = store.heads(limit)
+    for complaint in damaged:
+        _say(complaint, "red", stderr=True)
+    if as_json:
+        print(json.dumps([head.model_dump() for head in heads], indent=2))
+    elif not heads:
+        _say(f"No runs in {store.root} yet. Make one: ulpwatch audit ulpwatch torch")
+    else:
+        rows = [
+            [
+                head.id,
+                ", ".join(head.job["subjects"]),
+                ", ".join(head.job["functions"]),
+                head.job["sweep"],
+                ", ".join(f"{count} {status}" for status, count in head.statuses.items()),
+                " ".join(f"{key}={value}" for key, value in head.labels.items()),
+            ]
+            for head in heads
+        ]
+        _show(["run (UTC)", "subjects", "functions", "sweep", "cases", "labels"], rows)
+
+
+def show_subjects() -> None:
+    with pool.slots(1, runner.DEFAULT_TIMEOUT) as (slot,):
+        for name, kind in registry.KINDS.items():
+            _say(f"{registry.spelling(name)}: {kind.summary}", "bold")
+            try:
+                _say(f"    ready: {slot.result(slot.submit(None, worker.describe, name))}")
+            except UlpwatchError as error:
+                _say(f"    missing. {error}\n    Install it: {kind.install}", "yellow")
