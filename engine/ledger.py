@@ -32,7 +32,8 @@ class Ledger:
         )
         self._tally = tally.empty(len(layout))
         self._first: Point | None = None
-        self._last = Point(math.nan, math.nan, 0)
+        self._previous: Batch | None = None
+        self._y_before = math.nan
 
     def add(self, batch: Batch, y: NDArray[Any]) -> None:
         """Judge the outputs for the next batch of the sweep."""
@@ -40,24 +41,28 @@ class Ledger:
             self._add_span(batch, y)
         else:
             self._add_each(batch, widen(y))
-        self._first = self._first or self._point(batch, y, 0)
-        self._last = self._point(batch, y, len(y) - 1)
+        self._first = self._first or self._point(batch.value_at(self._fmt, 0), float(y[0]))
+        self._previous, self._y_before = batch, float(y[-1])
 
     def part(self) -> Part:
-        bins = np.flatnonzero(self._tally["inputs"])
-        return Part(bins, self._tally[bins], self._first or self._last, self._last)
+        bins, last = np.flatnonzero(self._tally["inputs"]), self._last()
+        return Part(bins, self._tally[bins], self._first or last, last)
 
-    def _point(self, batch: Batch, y: NDArray[Any], index: int) -> Point:
-        x = batch.value_at(self._fmt, index)
-        return Point(x, float(y[index]), judge.bin_of(self._scene.edges, x))
+    def _last(self) -> Point:
+        batch = self._previous
+        x = batch.value_at(self._fmt, batch.size - 1) if batch else math.nan
+        return self._point(x, self._y_before)
+
+    def _point(self, x: float, y: float) -> Point:
+        return Point(x, y, judge.bin_of(self._scene.edges, x))
 
     def _add_span(self, span: Span, y: NDArray[np.float32]) -> None:
         scratch = _scratch(Span.BATCH)
-        left = screen.screen(self._scene, scratch, self._tally, span.first, y, self._last.y)
+        left = screen.screen(self._scene, scratch, self._tally, span.first, y, self._y_before)
         if left:
             at = scratch.leftover[:left]
             x, x_before = (widen(self._fmt.at(span.first + at - back)) for back in (0, 1))
-            y_before = np.where(at > 0, widen(y[at - 1]), self._last.y)
+            y_before = np.where(at > 0, widen(y[at - 1]), self._y_before)
             outputs = widen(y[at])
             reversed_ = tally.reversals(self._function, x_before, y_before, x, outputs)
             self._count(x, None, outputs, reversed_)
@@ -67,7 +72,7 @@ class Ledger:
         if others:
             self._count(x, others[0], y, np.zeros(len(y), np.bool_))
         else:
-            before = np.append(self._last.x, x[:-1]), np.append(self._last.y, y[:-1])
+            before = np.append(self._last().x, x[:-1]), np.append(self._y_before, y[:-1])
             self._count(x, None, y, tally.reversals(self._function, *before, x, y))
 
     def _count(self, x: Floats, x2: Floats | None, y: Floats, reversed_: NDArray[np.bool_]) -> None:

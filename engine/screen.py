@@ -20,6 +20,7 @@ from ulpwatch.reference.block import Block, error_at
 from ulpwatch.reference.compiled import (
     bits_of,
     fma,
+    inlined,
     jit,
     running_max,
     running_sum,
@@ -31,7 +32,9 @@ from ulpwatch.reference.point import Shape, expand, settle
 from ulpwatch.reference.table import Table
 
 Singles = NDArray[np.float32]
-LARGEST, SMALLEST = 8192, 32
+Measures = tuple[float, float, float, int, int]
+"""The largest, summed and largest scaled error; how many are surely, and maybe, misrounded."""
+LARGEST, SMALLEST = 16384, 32
 _SCREENED = np.dtype([("start", "i8"), ("size", "i8"), ("least", "f8"), ("most", "f8")])
 
 
@@ -115,7 +118,7 @@ def _fit(scene: Scene, scratch: Scratch, first: int, size: int) -> tuple[Block, 
     terms, weight = (p[0], way * p[1], p[2], way * p[3], p[4]), (w[0], way * w[1], w[2])
     ascending = Block(
         b.usable, b.inner, b.outer, b.ulp_exponent, b.base, way * b.slope, terms, b.doubt, b.lean,
-        weight,
+        weight, b.straight,
     )  # fmt: skip
     return ascending, scratch.ramp[(LARGEST - size) // 2 : (LARGEST + size) // 2]
 
@@ -140,22 +143,36 @@ def _survey(y: Singles, way: float) -> tuple[float, float, int]:
     return single(low), single(high), int(reversals)
 
 
-@jit
-def _measure(block: Block, ramp: Floats, y: Singles) -> tuple[float, float, float, int, int]:
-    """The largest, summed and largest scaled error; how many are surely, and maybe, misrounded."""
+@inlined
+def _measure_as(block: Block, straight: bool, ramp: Floats, y: Singles) -> Measures:
     per_ulp, w = two_to(-block.ulp_exponent), block.weight
     margin = block.doubt + 2.0**-44
     peak = total = scaled = 0.0
     surely = maybe = 0
     for i in range(len(y)):
         u = ramp[i]
-        error = error_at(block, per_ulp, u, y[i])
+        error = error_at(block, straight, per_ulp, u, y[i])
         size, leaning = abs(error), abs(error - block.lean)
         peak, total = running_max(peak, size), running_sum(total, size)
-        scaled = running_max(scaled, size * fma(fma(w[2], u, w[1]), u, w[0]))
+        if not straight:
+            scaled = running_max(scaled, size * fma(fma(w[2], u, w[1]), u, w[0]))
         surely += leaning > 0.5 + margin
         maybe += leaning >= 0.5 - margin
-    return peak, total, scaled, surely, maybe
+    return peak, total, peak * w[0] if straight else scaled, surely, maybe
+
+
+@jit
+def _measure(block: Block, ramp: Floats, y: Singles, level: bool) -> Measures:
+    """`level` says that the outputs are all the same."""
+    p, n = block.terms, len(y)
+    if level and block.slope == p[0] == p[1] == p[2] == p[3] == p[4] == 0:
+        # So are the true values, and the weight is greatest at one end.
+        peak, _, one, surely, maybe = _measure_as(block, False, ramp[:1], y[:1])
+        other = _measure_as(block, False, ramp[n - 1 :], y[:1])[2]
+        return peak, peak * n, max(one, other), surely * n, maybe * n
+    if block.straight:
+        return _measure_as(block, True, ramp, y)
+    return _measure_as(block, False, ramp, y)
 
 
 @jit
@@ -190,7 +207,7 @@ def _reduce(
 
     row, peak = tally[number], -1.0
     if finite and math.isfinite(r):
-        peak, total, scaled, surely, maybe = _measure(block, ramp, y)
+        peak, total, scaled, surely, maybe = _measure(block, ramp, y, y_low == y_high)
         if surely != maybe:
             return refused
         row["measured"] += size
@@ -261,14 +278,18 @@ def _revisit(scene: Scene, scratch: Scratch, row: Any, first: int, y: Singles, b
     block, ramp = _fit(scene, scratch, first, len(y))
     per_ulp, reach = two_to(-block.ulp_exponent), scratch.errors
     for i in range(len(y)):
-        reach[i] = abs(error_at(block, per_ulp, ramp[i], y[i])) + block.doubt
+        reach[i] = abs(error_at(block, False, per_ulp, ramp[i], y[i])) + block.doubt
     for k in range(len(y)):
         i = k if first >= 0 else len(y) - 1 - k
-        if reach[i] >= bar and judge.beats(row, reach[i], _input(first + i), -0.0):
-            x = _input(first + i)
+        if reach[i] < bar:
+            continue
+        x = _input(first + i)
+        if judge.beats(row, reach[i], x, -0.0):
             value = expand(scene.table, scene.shape, x, -0.0)
             r, offset, certain = settle(value, scene.shape)
             if not certain:
                 raise ArithmeticError("the table cannot round an input that its block could")
             error = judge.signed_error(_at(y, i), r, offset, value.ulp_exponent)
             judge.note_worst(row, error, x, -0.0, _at(y, i), r)
+        # The inputs to come have higher bits than this one, so a tie will not do for them.
+        bar = max(bar, np.nextafter(min(reach[i], row["max_ulp"]), math.inf))

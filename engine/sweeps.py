@@ -7,7 +7,7 @@ the subject. Neither cut depends on the number of workers, so neither do the res
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,17 +41,17 @@ class Span:
 
     def inputs(self, fmt: Format) -> list[NDArray[Any]]:
         """New arrays, as a subject may write to them. A batch never spans both signs."""
-        ramp = _ramp(fmt.dtype.itemsize, self.first < 0)[: self.size]
-        start = fmt.at(np.array([self.first])).view(ramp.dtype)
-        return [(ramp + start).view(fmt.dtype)]
+        from ulpwatch.reference.compiled import count_from  # planning a sweep needs no Numba
+
+        x = np.empty(self.size, f"i{fmt.bits // 8}")
+        if self.first >= 0:
+            count_from(self.first, 1, x)
+        else:
+            count_from(-1 - self.first - 2 ** (fmt.bits - 1), -1, x)
+        return [x.view(fmt.dtype)]
 
     def value_at(self, fmt: Format, index: int) -> float:
         return float(fmt.at(np.array([self.first + index]))[0])
-
-
-@cache
-def _ramp(width: int, falling: bool) -> NDArray[Any]:
-    return (np.arange(Span.BATCH) * (-1 if falling else 1)).astype(f"u{width}")
 
 
 @dataclass(frozen=True)

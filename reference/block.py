@@ -36,13 +36,14 @@ class Block(NamedTuple):
     doubt: float  # bounds the error of P
     lean: float  # moves v off a tie to its true side, where the remainder is too small to
     weight: tuple[float, float, float]  # 1 / max(1, condition number), as a quadratic in u
+    straight: bool  # P is linear and the weight constant, as in most of the number line
 
 
 @jit
-def error_at(block: Block, per_ulp: float, u: float, y: float) -> float:
+def error_at(block: Block, straight: bool, per_ulp: float, u: float, y: float) -> float:
     """The error of y. The exact part is subtracted first, so that a tiny remainder survives."""
     p = block.terms
-    remainder = fma(fma(fma(fma(p[4], u, p[3]), u, p[2]), u, p[1]), u, p[0])
+    remainder = fma(p[1] if straight else fma(fma(fma(p[4], u, p[3]), u, p[2]), u, p[1]), u, p[0])
     return fma(-block.slope, u, fma(y, per_ulp, -block.base)) - remainder
 
 
@@ -59,7 +60,7 @@ def fit(table: Table, shape: Shape, inner: float, outer: float, size: int, work:
     nothing = (0.0, 0.0, 0.0, 0.0, 0.0)
     if not usable or first.kind != FITTED or not math.isfinite(r_inner + r_outer):
         usable = usable and not (math.isfinite(r_inner) or math.isfinite(r_outer))
-        return Block(usable, r_inner, r_outer, 0, 0.0, 0.0, nothing, 0.0, 0.0, nothing[:3])
+        return Block(usable, r_inner, r_outer, 0, 0.0, 0.0, nothing, 0.0, 0.0, nothing[:3], True)
 
     rests, weights, terms = work[0], work[1], work[2]
     whole, largest, spread = np.rint((first.rest + last.rest) / 2), 0.0, 0.0
@@ -85,6 +86,11 @@ def fit(table: Table, shape: Shape, inner: float, outer: float, size: int, work:
         miss = weights[3] + (tilt + bend * _NODES[j]) * _NODES[j] - weights[j]
         usable &= abs(miss) <= 1e-8 * weights[j]
 
+    curve = abs(terms[2]) + abs(terms[3]) + abs(terms[4])
+    straight = curve <= min(2.0**-32, 2.0**-16 * spread) and abs(tilt) + abs(bend) <= 1e-9 * weights[3]
+    if straight:
+        doubt, terms[2], terms[3], terms[4] = doubt + curve, 0.0, 0.0, 0.0
+
     step = 2 / (size - 1)
     return Block(
         usable and doubt <= _WIDEST_DOUBT,
@@ -97,4 +103,5 @@ def fit(table: Table, shape: Shape, inner: float, outer: float, size: int, work:
         doubt,
         math.copysign(2.0**-20, first.rest) if hairline else 0.0,
         (weights[3], tilt * step, bend * step**2),
+        straight,
     )

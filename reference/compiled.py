@@ -9,13 +9,14 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from ulpwatch.reference import cache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def jit(function: F) -> F:
+def jit(function: F, **more: bool) -> F:
     """Compile with IEEE semantics, without reference counting, and cache the result.
 
     Numba's own cache misses a change to a callee in another file, which would leave a stale judge
@@ -26,9 +27,14 @@ def jit(function: F) -> F:
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache.directory() / f"numba-{key}")
     try:
         options = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
-        return cast(F, numba.njit(**options, no_cfunc_wrapper=True)(function))
+        return cast(F, numba.njit(**options, **more, no_cfunc_wrapper=True)(function))
     finally:
         numba.config.CACHE_DIR = usual
+
+
+def inlined(function: F) -> F:
+    """For a loop that is to be compiled anew for each constant that its callers give it."""
+    return jit(function, forceinline=True)
 
 
 def _call(name: str, builder: Any, values: Any, flags: tuple[str, ...] = ()) -> Any:
@@ -68,6 +74,13 @@ _single_from_bits: Callable[[Any], float] = _cast(numba.int32, numba.float32)
 # relaxed; `fastmath` on a whole function would also reorder the subtractions that must be exact.
 running_max = _binary(lambda builder, values: _call("llvm.maxnum", builder, values, ("fast",)))
 running_sum = _binary(lambda builder, values: builder.fadd(*values, flags=("reassoc", "nsz")))
+
+
+@jit
+def count_from(start: int, step: int, out: NDArray[Any]) -> None:
+    """`arange` at the speed of the stores, several times NumPy's."""
+    for i in range(len(out)):
+        out[i] = start + step * i
 
 
 @jit

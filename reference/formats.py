@@ -9,9 +9,10 @@ import math
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,20 +25,17 @@ Ordinals = NDArray[np.int64]
 @dataclass(frozen=True)
 class Format:
     name: str
-    scalar: type
+    bits: int
     precision: int
     emin: int
     emax: int
     aliases: tuple[str, ...]
     has_infinity: bool = True
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.scalar)
-
-    @property
-    def bits(self) -> int:
-        return 8 * self.dtype.itemsize
+        home = np if hasattr(np, self.name) else import_module("ml_dtypes")  # a slow import
+        return np.dtype(getattr(home, self.name))
 
     @property
     def largest(self) -> float:
@@ -171,12 +169,12 @@ def parse_number(text: str) -> float:
 FORMATS = {
     fmt.name: fmt
     for fmt in (
-        Format("float8_e4m3fn", ml_dtypes.float8_e4m3fn, 4, -6, 8, ("e4m3", "e4m3fn"), False),
-        Format("float8_e5m2", ml_dtypes.float8_e5m2, 3, -14, 15, ("e5m2",)),
-        Format("float16", np.float16, 11, -14, 15, ("f16", "fp16", "half")),
-        Format("bfloat16", ml_dtypes.bfloat16, 8, -126, 127, ("bf16",)),
-        Format("float32", np.float32, 24, -126, 127, ("f32", "fp32", "float", "single")),
-        Format("float64", np.float64, 53, -1022, 1023, ("f64", "fp64", "double")),
+        Format("float8_e4m3fn", 8, 4, -6, 8, ("e4m3", "e4m3fn"), False),
+        Format("float8_e5m2", 8, 3, -14, 15, ("e5m2",)),
+        Format("float16", 16, 11, -14, 15, ("f16", "fp16", "half")),
+        Format("bfloat16", 16, 8, -126, 127, ("bf16",)),
+        Format("float32", 32, 24, -126, 127, ("f32", "fp32", "float", "single")),
+        Format("float64", 64, 53, -1022, 1023, ("f64", "fp64", "double")),
     )
 }
 WIDE = tuple(name for name, fmt in FORMATS.items() if fmt.bits > 8)
