@@ -87,7 +87,9 @@ def fit(table: Table, shape: Shape, inner: float, outer: float, size: int, work:
         usable &= abs(miss) <= 1e-8 * weights[j]
 
     curve = abs(terms[2]) + abs(terms[3]) + abs(terms[4])
-    straight = curve <= min(2.0**-32, 2.0**-16 * spread) and abs(tilt) + abs(bend) <= 1e-9 * weights[3]
+    straight = (
+        curve <= min(2.0**-32, 2.0**-16 * spread) and abs(tilt) + abs(bend) <= 1e-9 * weights[3]
+    )
     if straight:
         doubt, terms[2], terms[3], terms[4] = doubt + curve, 0.0, 0.0, 0.0
 

@@ -1,0 +1,59 @@
+"""Runs a PTX kernel on the CPU: its real entry, compiled through LLVM."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+from llvmlite import binding
+
+from ulpwatch.kernels import lowering, ptx
+from ulpwatch.reference import cache as disk
+from ulpwatch.reference.errors import SubjectError
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+
+
+def _machine() -> Any:
+    cpu, features = _processor()
+    return binding.Target.from_default_triple().create_target_machine(cpu, features, 3, jit=True)
+
+
+def _object_code(text: str, entry: str) -> bytes:
+    machine = _machine()
+    module = binding.parse_assembly(lowering.lower(ptx.parse(text), entry))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.slp_vectorization = True  # the lanes of a 16-byte load become one SIMD operation
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+class Emulated:
+    def __init__(self, text: str, entry: str) -> None:
+        sources = disk.source_digest(*sorted(Path(__file__).parent.glob("*.py")))
+        key = disk.digest(text, entry, sources, llvmlite.__version__, *_processor())
+        code = disk.remembered(f"emulated-{key}", lambda: _object_code(text, entry))
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        address = self._engine.get_function_address(lowering.LAUNCHER)
+        self._launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
+
+    def launch(self, arguments: Sequence[int], grid: int = 1, block: int = 1) -> None:
+        """Arguments are host addresses or integers. One thread suits a grid-stride loop best."""
+        values = [ctypes.c_uint64(argument) for argument in arguments]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        state = (ctypes.c_uint32 * len(lowering.STATE))(0, block, 0, grid, 0)
+        self._launch(state, pointers)
+        if state[lowering.STATE.index("misaligned")]:
+            raise SubjectError("The kernel made a misaligned memory access, which faults on a GPU.")

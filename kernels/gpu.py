@@ -1,0 +1,75 @@
+"""All of the code that needs a GPU: finding one, and launching a kernel on it through CuPy."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cache
+from tempfile import NamedTemporaryFile
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.kernels import catalogue
+from ulpwatch.reference.formats import Format
+
+_BLOCKS_PER_MULTIPROCESSOR = 32  # several waves, so that the last one leaves few of them idle
+
+
+def count() -> int:
+    """Asks the driver, which is far quicker than importing CuPy."""
+    try:
+        from cuda.bindings import driver
+
+        return 0 if driver.cuInit(0)[0] else int(driver.cuDeviceGetCount()[1])
+    except (ImportError, RuntimeError):  # no bindings, or no driver
+        return 0
+
+
+def name_of(index: int) -> str:
+    import cupy
+
+    return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
+
+
+@cache
+def _load(name: str, fmt: Format, index: int) -> tuple[Any, int]:
+    import cupy
+
+    # CuPy would compile with -ftz=true, and an older driver rejects new PTX: so it gets a cubin.
+    device = cupy.cuda.Device(index)
+    with NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(catalogue.code(name, fmt, f"sm_{device.compute_capability}"))
+        file.flush()
+        kernel = cupy.RawModule(path=file.name).get_function(catalogue.ENTRY)  # loads it now
+    return kernel, device.attributes["MultiProcessorCount"] * _BLOCKS_PER_MULTIPROCESSOR
+
+
+def launch(
+    name: str, fmt: Format, arguments: Sequence[int], index: int, stream: int | None = None
+) -> None:
+    """Queue the kernel on `stream`, or on CuPy's current one. The arguments are the entry's."""
+    import cupy
+
+    foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+    with (
+        cupy.cuda.Device(index),
+        nullcontext() if stream is None else cupy.cuda.Stream.from_external(foreign),
+    ):
+        kernel, most = _load(name, fmt, index)
+        blocks = min(most, arguments[3] * fmt.bits // (128 * catalogue.BLOCK) + 1)
+        kernel((blocks,), (catalogue.BLOCK,), tuple(map(np.uint64, arguments)))
+
+
+def run(name: str, fmt: Format, index: int, *inputs: NDArray[Any]) -> NDArray[Any]:
+    """Host arrays of one length in, a host array out. CuPy lacks fp8, so they cross as bits."""
+    import cupy
+
+    with cupy.cuda.Device(index):
+        there = [cupy.asarray(x.view(f"uint{fmt.bits}")) for x in inputs]
+        y = cupy.empty_like(there[0])
+        launch(
+            name, fmt, (there[0].data.ptr, there[-1].data.ptr, y.data.ptr, y.size, y.size), index
+        )
+        output: NDArray[Any] = y.get().view(fmt.dtype)
+    return output
