@@ -84,10 +84,10 @@ def main() -> int:
             missed += not met
             # float64 is one call of the accurate path, whose length the loop does not show.
             counts = f"{found.instructions:12.1f} {found.fp64:5.1f}" if fmt.bits < 64 else "-"
+            allowed = "{}, {}".format(*budget) if budget else "-"
             print(
                 f"{name:15} {fmt.name:14} {found.registers:9} {found.local_bytes:6} "
-                f"{found.load_bits:5}  {counts:>18}  {'{}, {}'.format(*budget) if budget else '-':7}"
-                f"{'' if met else 'MISSED'}"
+                f"{found.load_bits:5}  {counts:>18}  {allowed:7}{'' if met else 'MISSED'}"
             )
     return 1 if missed else 0
 

@@ -44,8 +44,8 @@ def derive(outcome: Outcome) -> Iterator[Finding]:
         ("out_of_range", "warning", "Outside the function's range", [range_]),
         ("flush_to_zero", "note", "Zero for a subnormal input or result", [flushed]),
     )
-    for kind, severity, what, faults in kinds:
-        if found := [fault for fault in faults if fault["count"]]:
+    for kind, severity, what, evidence in kinds:
+        if found := [fault for fault in evidence if fault["count"]]:
             first = min(found, key=lambda fault: (math.isnan(fault["onset"]), fault["onset"]))
             yield Finding(kind=kind, severity=severity, message=f"{what}{_witness(case, first)}")
 

@@ -1,4 +1,4 @@
-"""The judge's rules, one input at a time: the error, the fault classes, and how they are counted."""
+"""The judge's rules, one input at a time: the error, the fault classes, and their counts."""
 
 import math
 import sys

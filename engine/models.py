@@ -1,5 +1,6 @@
 """The one model of a job and of a result, shared by the Python API, the CLI and the REST API."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,7 +23,7 @@ from ulpwatch.subjects.base import Fidelity
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Names = Annotated[list[Name], Field(min_length=1, max_length=64)]
-_EXAMPLE = {"subjects": ["ulpwatch", "torch"], "functions": ["gelu"], "dtypes": ["bfloat16"]}
+_EXAMPLE: Any = {"subjects": ["ulpwatch", "torch"], "functions": ["gelu"], "dtypes": ["bfloat16"]}
 
 
 class Job(BaseModel):
@@ -80,16 +81,16 @@ class Job(BaseModel):
         try:
             return cls(**{name: value for name, value in fields.items() if value is not None})
         except ValidationError as error:
-            raise UsageError(complaints(error)) from None
+            raise UsageError(complaints(error.errors())) from None
 
 
-def complaints(error: ValidationError) -> str:
+def complaints(errors: Sequence[Any]) -> str:
     """pydantic's errors in plain lines. Our own messages already name their place."""
     return "\n".join(
         str(item["ctx"]["error"])
         if item["type"] == "value_error"
         else f"{'.'.join(map(str, item['loc']))}: {item['msg']}"
-        for item in error.errors()
+        for item in errors[:10]
     )
 
 

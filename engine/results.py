@@ -31,7 +31,7 @@ def result(outcome: Outcome, range_: str | None) -> Result:
     total = tally.total(outcome.bins)
     faults = {name: f for name, f in zip(FAULTS, total["faults"], strict=True) if f["count"]}
     if total["measured"]:
-        figures = _figures(total[None])
+        figures = _figures(np.array([total]))
         fields |= {name: float(figures[name][0]) for name in _FIGURES}
         fields["worst"] = _witness(case, total)
     return Result(

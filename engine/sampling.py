@@ -40,7 +40,7 @@ def singles(function: Function, fmt: Format, low: int, high: int) -> Ordinals:
 def pairs(function: Function, fmt: Format, low: int, high: int) -> Ordinals:
     """Two rows of ordinals between `low` and `high`, in ascending order of the pair."""
     strata = _strata(fmt, low, high, False)
-    first = np.concatenate([_spread(a, b, count, repeat=True) for a, b, count in strata] or [[low]])
+    first = np.concatenate([[low], *(_spread(a, b, count, repeat=True) for a, b, count in strata)])
     n, x = len(first), widen(fmt.at(first))
 
     def draw(salt: int, bound: int) -> Ordinals:

@@ -59,7 +59,7 @@ class Scratch(NamedTuple):
 
 def scratch_for(length: int) -> Scratch:
     return Scratch(
-        np.arange(LARGEST) - (LARGEST - 1) / 2,
+        np.arange((1 - LARGEST) / 2, LARGEST / 2, dtype=np.float64),
         np.empty(blocks.SCRATCH),
         np.empty(LARGEST),
         np.empty(length // SMALLEST, _SCREENED),

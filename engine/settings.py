@@ -26,4 +26,4 @@ class Settings(BaseSettings):
         try:
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
-            raise UsageError(complaints(error)) from None
+            raise UsageError(complaints(error.errors())) from None

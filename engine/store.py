@@ -84,14 +84,15 @@ class Run:
     def faults(self) -> pd.DataFrame:
         return self._table("faults")
 
-    def path(self, table: str) -> Path:
+    def parquet(self, table: str) -> bytes:
         if table not in TABLES:
             raise NotFoundError(f"No table {table[:80]!r}. A run has: {', '.join(TABLES)}.")
-        return self.folder / f"{table}.parquet"
+        with _reading(self.folder):
+            return (self.folder / f"{table}.parquet").read_bytes()
 
     def _table(self, name: str) -> pd.DataFrame:
         with _reading(self.folder):
-            return pd.read_parquet(self.path(name))
+            return pd.read_parquet(self.folder / f"{name}.parquet")
 
 
 class Store:

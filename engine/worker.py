@@ -133,7 +133,7 @@ def _call(kernel: Kernel, inputs: list[NDArray[Any]]) -> NDArray[Any]:
         raise SubjectError(f"It returned shape {y.shape} for inputs of shape {shape}.")
     if y.dtype != dtype:
         raise SubjectError(f"It returned dtype {y.dtype} for {dtype} inputs.")
-    return np.require(y, requirements="CAWE")
+    return np.require(y, requirements=["C", "A", "W", "E"])
 
 
 def _describe(error: BaseException) -> str:

@@ -44,7 +44,7 @@ def sizes(x: Any, x2: Any) -> tuple[int, int]:
 
 
 def on_numpy(name: str, *inputs: NDArray[Any]) -> NDArray[Any]:
-    dense = [np.require(each, requirements="CAE") for each in inputs]
+    dense = [np.require(each, requirements=["C", "A", "E"]) for each in inputs]
     x, x2 = dense[0], dense[-1]
     fmt, y = check(x, x2), np.empty(x.shape, x.dtype)
     emulated(name, fmt).launch((x.ctypes.data, x2.ctypes.data, y.ctypes.data, *sizes(x, x2)))

@@ -13,7 +13,7 @@ NAMES = (
     *("add_gelu", "add_gelu_tanh"),
 )
 ENTRY = "elementwise"
-"""Every kernel is `elementwise(x, x2, y, n, period)`: y[i] from x[i] and, if fused, x2[i % period]."""
+"""Each kernel takes (x, x2, y, n, period): y[i] from x[i] and, if fused, x2[i % period]."""
 BLOCK = 256
 EMULATED = "compute_80"
 

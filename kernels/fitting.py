@@ -1,4 +1,4 @@
-"""Curve fitting for the kernels' generator, in mpmath alone so that every machine gets the same bits."""
+"""Curve fitting for the kernels' generator, in mpmath alone, so that it is reproducible."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

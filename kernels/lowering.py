@@ -14,7 +14,7 @@ from ulpwatch.kernels import ptx
 from ulpwatch.kernels.instructions import Value, form_of, llvm_type, resize, width
 
 LAUNCHER = "launch"
-"""`launch(state, parameters)`. The state is STATE as 32-bit words; the caller sets the two sizes."""
+"""`launch(state, parameters)`. The state is STATE as 32-bit words, with the two sizes set."""
 STATE = ("%tid.x", "%ntid.x", "%ctaid.x", "%nctaid.x", "misaligned")
 
 _POINTER, _BYTE, _WORD, _LONG = ir.PointerType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)

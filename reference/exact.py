@@ -28,7 +28,8 @@ class Exact(NamedTuple):
         if not (math.isfinite(y) and math.isfinite(self.rounded)):
             return None
         steps = (Fraction(y) - Fraction(self.rounded)) / Fraction(2) ** self.ulp_exponent
-        return float(min(max(steps - Fraction(self.offset), -ERROR_CAP), ERROR_CAP))
+        cap = Fraction(ERROR_CAP)
+        return float(min(max(steps - Fraction(self.offset), -cap), cap))
 
 
 def fraction(value: Real) -> Fraction:

@@ -35,7 +35,8 @@ class Format:
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         home = np if hasattr(np, self.name) else import_module("ml_dtypes")  # a slow import
-        return np.dtype(getattr(home, self.name))
+        dtype: np.dtype[Any] = np.dtype(getattr(home, self.name))
+        return dtype
 
     @property
     def largest(self) -> float:
@@ -70,14 +71,15 @@ class Format:
         return self._mirror(ordinals).astype(f"i{self.dtype.itemsize}").view(self.dtype)
 
     def _mirror(self, integers: Ordinals) -> Ordinals:
-        return integers ^ ((integers >> 63) & (2 ** (self.bits - 1) - 1))
+        return integers ^ ((integers >> 63) & ((1 << self.bits - 1) - 1))
 
     def round(self, values: Floats) -> Floats:
         """Round to nearest-even, once. Library casts to the narrow formats round twice."""
         with np.errstate(over="ignore", invalid="ignore"):
             quantum = np.maximum(np.frexp(values)[1] - 1, self.emin) - self.precision + 1
             near = np.ldexp(np.rint(np.ldexp(values, -quantum)), quantum)
-            return np.where(np.abs(near) > self.largest, np.copysign(self.overflow, near), near)
+        result: Floats = np.where(abs(near) > self.largest, np.copysign(self.overflow, near), near)
+        return result
 
     def ulp_exponent(self, value: Fraction) -> int:
         """log2 of ulp(value)."""
@@ -112,8 +114,8 @@ class Format:
         if self.precision == 53 or not math.isfinite(value):
             return repr(value).removesuffix(".0")
         enough = math.ceil(self.precision * math.log10(2)) + 1
-        spellings = (f"{value:.{digits}g}" for digits in range(max(enough - 2, 5), 18))
-        return next(text for text in spellings if self.parse(text) == value or len(text) > 16)
+        spellings = (f"{value:.{digits}g}" for digits in range(max(enough - 2, 5), enough + 2))
+        return next((text for text in spellings if self.parse(text) == value), repr(value))
 
     def accept(self, values: Any, name: str) -> Floats:
         """A caller's numbers as float64.

@@ -1,4 +1,4 @@
-"""The fast oracle at one input: the table in double-double, then a rounding that knows its doubt."""
+"""The fast oracle at one input: the table in double-double, then a checked rounding."""
 
 import math
 import sys

@@ -46,7 +46,8 @@ def extent(result: Result, fault: FaultRange) -> str:
         f"{float.fromhex(end):.9g}" if two else decimal(result.dtype, end)
         for end in (fault.low, fault.high)
     )
-    return ("x + x2" if two else "x") + (f" = {low}" if low == high else f" from {low} to {high}")
+    span = f"= {low} and {high}" if result.faults[fault.fault] == 2 else f"from {low} to {high}"
+    return ("x + x2 " if two else "x ") + (f"= {low}" if low == high else span)
 
 
 def where(result: Result) -> str:

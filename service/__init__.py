@@ -1,0 +1,1 @@
+"""The FastAPI app, its job queue and its access control."""

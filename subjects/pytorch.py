@@ -106,7 +106,7 @@ def _autograd(forward: Operator, x: torch.Tensor) -> torch.Tensor:
 
 
 def _is_forward_pass(run: Callable[..., NDArray[Any]], function: Function, fmt: Format) -> bool:
-    """For a `_grad` function: whether the callable is nearer to the function that it derives from."""
+    """For a `_grad` function: whether the callable is nearer to the undifferentiated one."""
     if function.derivative_of is None:
         return False
     points = [0.0, 4.0, 8.0]

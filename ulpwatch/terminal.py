@@ -102,9 +102,8 @@ def _show_details(result: Result) -> None:
     if result.faults:
         _say(f"! {name} has faults:", "yellow")
     for fault in result.fault_ranges:
-        _say(
-            f"    {fault.fault:<14} {result.faults[fault.fault]:>13,}  {figures.extent(result, fault)}"
-        )
+        count = result.faults[fault.fault]
+        _say(f"    {fault.fault:<14} {count:>13,}  {figures.extent(result, fault)}")
     for finding in result.findings:
         if finding.severity == "error":
             _say(f"    {finding.message}", "red")

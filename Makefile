@@ -1,0 +1,63 @@
+# Each target sets up what it needs in .venv. `make help` lists them.
+PYTHON ?= python3
+PORT ?= $(or $(ULPWATCH_PORT),8000)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+FOLDERS := service reports engine subjects kernels reference
+TREE := build/tree
+
+.PHONY: help run test setup lint bench certify coefficients gpu-check constraints tree
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
+
+run: .venv/serving ## serve on PORT, with a first audit under way
+	$(BIN)/ulpwatch serve --port $(PORT) --first-audit
+
+test: setup ## run the tests
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+setup: .venv/everything tree ## install with every extra
+
+lint: setup ## run ruff, strict mypy and the import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p ulpwatch
+	cd $(TREE) && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+bench: setup ## measure the speed, memory and instruction targets
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/instructions.py
+
+certify: .venv/serving ## audit our one-input kernels on every input up to float32
+	$(BIN)/python benchmarks/certify.py
+
+coefficients: .venv/serving ## write the kernels' generated headers again
+	$(BIN)/python -m ulpwatch.kernels.generate kernels/include/ulpwatch
+
+# Installs nothing: it uses .venv if there is one, else PYTHON as it stands and any wheels in wheels/.
+gpu-check: tree ## on a machine with a GPU: check and time the kernels there
+	PYTHONPATH="$(CURDIR)/$(TREE)$(subst $() :,:,$(foreach w,$(wildcard wheels/*.whl),:$(CURDIR)/$(w)))" \
+		$(if $(wildcard $(BIN)/ulpwatch),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py
+
+constraints: setup ## pin what .venv holds now
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+# The source in its installed shape, for tools that cannot follow an editable install.
+tree:
+	@rm -rf $(TREE)/ulpwatch && mkdir -p $(TREE)/ulpwatch
+	@cd $(TREE)/ulpwatch && ln -s ../../../ulpwatch/*.py ../../../ulpwatch/py.typed \
+		$(addprefix ../../../,$(FOLDERS)) .
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/serving: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/everything: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(INSTALL) -e '.[dev]'
+	@touch $@ .venv/serving

@@ -1,0 +1,179 @@
+"""The auditor's speed and memory targets, each beside its peer in the same run.
+
+It takes about seven minutes on two cores, and exits 1 if a target is missed.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+from mpmath import mp
+
+from ulpwatch.engine import environment, pool, sweeps
+from ulpwatch.engine.ledger import Ledger
+from ulpwatch.reference import formats, functions
+from ulpwatch.subjects import registry
+
+CORES = 2
+EXHAUSTIVE = ("--dtype", "float32", "--sweep", "exhaustive")
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    relation: str = ""
+    target: float = 0.0
+
+    @property
+    def missed(self) -> bool:
+        return {"": False, ">=": self.value < self.target, "<=": self.value > self.target}[
+            self.relation
+        ]
+
+    def __str__(self) -> str:
+        verdict = f"{self.relation} {self.target:g}  {'MISSED' if self.missed else 'met'}"
+        return f"{self.what:70} {self.value:8.2f}  {verdict if self.relation else ''}"
+
+
+class Finished(NamedTuple):
+    seconds: float
+    output: str
+    peak_gb: float  # of the largest process, workers included
+
+
+def command(*arguments: str, **variables: str) -> Finished:
+    start = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, *arguments], stdout=subprocess.PIPE, text=True, env=os.environ | variables
+    ) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"Failed: {' '.join(arguments)}\n{output}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Finished(time.perf_counter() - start, output, usage.ru_maxrss * unit / 1e9)
+
+
+def audit(*arguments: str, **variables: str) -> Finished:
+    with TemporaryDirectory() as store:
+        options = ("--device", "cpu", "--workers", str(CORES), "--store", store, "--json")
+        return command("-m", "ulpwatch", "audit", *arguments, *options, **variables)
+
+
+def whole_commands() -> Iterator[Figure]:
+    audit("ulpwatch", "torch")
+    audit("torch", "--function", "erf", *EXHAUSTIVE, "--range", "1:2")
+    # Ours runs before and after the peer, so that a machine whose speed drifts favours neither.
+    before = audit("torch", "--function", "erf", *EXHAUSTIVE)
+    peer = command(str(Path(__file__).with_name("usual_script.py")))
+    after = audit("torch", "--function", "erf", *EXHAUSTIVE)
+    if (
+        abs(json.loads(after.output)["results"][0]["max_ulp"] - float(peer.output.split()[0]))
+        > 1e-4
+    ):
+        raise SystemExit("The two audits disagree, so their times cannot be compared.")
+    ours = (before.seconds + after.seconds) / 2
+    yield Figure("exhaustive float32 torch.erf: the usual script, s", peer.seconds)
+    yield Figure("exhaustive float32 torch.erf: our whole command, s", ours)
+    yield Figure("  times faster", peer.seconds / ours, ">=", 7)
+    default = audit("ulpwatch", "torch")
+    yield Figure("`ulpwatch audit ulpwatch torch`, warm, s", default.seconds, "<=", 30)
+    yield Figure("peak memory of a process, GB", max(after.peak_gb, default.peak_gb), "<=", 1)
+
+
+def first_use() -> Iterator[Figure]:
+    """The function with the slowest table; the first one also pays for compiling the judge."""
+    standard = ("ulpwatch", "--function", "gelu_grad")
+    both = (standard, (*standard, *EXHAUSTIVE, "--range", "1:2"))
+    with TemporaryDirectory() as cache:
+        cold, warm = (
+            sum(audit(*arguments, ULPWATCH_CACHE=cache).seconds for arguments in both)
+            for _ in range(2)
+        )
+    yield Figure("first use with an empty cache adds, s", cold - warm, "<=", 30)
+
+
+def own_seconds(name: str, dtype: str, chunks: tuple[sweeps.Batch, ...]) -> float:
+    """In a worker: the time that its chunks take, less the time inside the subject."""
+    function, fmt = functions.lookup(name), formats.lookup(dtype)
+    kernel = registry.adapter("torch").load(registry.parse("torch@cpu"), function, fmt)
+    own = 0.0
+    for number, chunk in enumerate((next(chunks[0].split(4096)), *chunks)):  # the first warms up
+        start, theirs = time.perf_counter(), 0.0
+        ledger = Ledger(function, fmt)
+        for batch in chunk.split(chunk.BATCH):
+            inputs = batch.inputs(fmt)
+            called = time.perf_counter()
+            y = kernel.run(*inputs)
+            theirs += time.perf_counter() - called
+            ledger.add(batch, y)
+        ledger.part()
+        own += (time.perf_counter() - start - theirs) * (number > 0)
+    return own
+
+
+def own_share(slots: list[pool.Slot], name: str, dtype: str, sweep: str) -> float:
+    """Nanoseconds an input a core, with every core busy."""
+    plan = sweeps.plan(functions.lookup(name), formats.lookup(dtype), sweep, None)
+    futures = [
+        slot.submit(None, own_seconds, name, dtype, plan.chunks[k :: len(slots)])
+        for k, slot in enumerate(slots)
+    ]
+    with ThreadPoolExecutor() as threads:
+        return sum(threads.map(pool.Slot.result, slots, futures)) / plan.size * 1e9
+
+
+def mpmath_loop(name: str) -> float:
+    """Nanoseconds an input to judge a sample of the float64 sweep one value at a time."""
+    function, fmt = functions.lookup(name), formats.lookup("float64")
+    chunks = sweeps.plan(function, fmt, "standard", None).chunks
+    x = np.concatenate([chunk.inputs(fmt)[0][::200] for chunk in chunks])
+    inputs = x[abs(x) < min(function.domain[1], 1e100)].tolist()
+    formula = {"erf": mp.erf, "gelu": lambda x: x * mp.ncdf(x)}[name]
+    start, errors = time.perf_counter(), []
+    with mp.workprec(100):
+        for value in inputs:
+            true = formula(mp.mpf(value))
+            exponent = max(mp.frexp(true)[1] - 1, fmt.emin) - fmt.precision + 1
+            errors.append(float(mp.ldexp(value - true, -exponent)))
+    return (time.perf_counter() - start) / len(inputs) * 1e9
+
+
+def shares() -> Iterator[Figure]:
+    with pool.slots(CORES, 600) as slots:
+        for name in ("erf", "gelu"):
+            ours, peer = own_share(slots, name, "float64", "standard"), mpmath_loop(name)
+            what = f"float64 {name}: {peer / 1000:.0f} us in an mpmath loop, {ours:.0f} ns; times faster"
+            yield Figure(what, peer / ours, ">=", 100)
+        erf = own_share(slots, "erf", "float32", "exhaustive")
+        yield Figure("our share of exhaustive float32 erf, ns an input a core", erf, "<=", 1.2)
+        for name, function in functions.FUNCTIONS.items():
+            if function.inputs == 1 and name != "erf":
+                share = own_share(slots, name, "float32", "exhaustive")
+                yield Figure(f"  {name}: {share:.2f} ns; times erf's", share / erf, "<=", 2)
+
+
+def main() -> int:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    machine = environment.describe()
+    print(f"{CORES} cores of {machine['cpu']}, torch {machine['packages']['torch']}")
+    missed = False
+    for part in (whole_commands, first_use, shares):
+        for figure in part():
+            print(figure, flush=True)
+            missed |= figure.missed
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
