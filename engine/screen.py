@@ -35,6 +35,9 @@ Singles = NDArray[np.float32]
 Measures = tuple[float, float, float, int, int]
 """The largest, summed and largest scaled error; how many are surely, and maybe, misrounded."""
 LARGEST, SMALLEST = 16384, 32
+_FINE = 2.0**-40
+"""In ULP. A block this exact names its worst input itself. Where the errors are level, as for
+softplus near 0, every input would otherwise be a candidate for the table."""
 _SCREENED = np.dtype([("start", "i8"), ("size", "i8"), ("least", "f8"), ("most", "f8")])
 
 
@@ -84,7 +87,8 @@ def screen(
             if done:
                 entry = scratch.screened[screened]
                 entry["start"], entry["size"] = start, size
-                entry["least"], entry["most"] = peak - doubt, peak + doubt
+                entry["least"] = peak - doubt
+                entry["most"] = peak + doubt if doubt > _FINE else peak - doubt
                 screened += peak >= 0
                 break
             size >>= 1
@@ -277,8 +281,12 @@ def _revisit(scene: Scene, scratch: Scratch, row: Any, first: int, y: Singles, b
     """Give each input that may reach `bar` to the table, which is far finer than the block."""
     block, ramp = _fit(scene, scratch, first, len(y))
     per_ulp, reach = two_to(-block.ulp_exponent), scratch.errors
+    fine, peak = block.doubt <= _FINE, 0.0
+    doubt = 0.0 if fine else block.doubt
     for i in range(len(y)):
-        reach[i] = abs(error_at(block, False, per_ulp, ramp[i], y[i])) + block.doubt
+        reach[i] = abs(error_at(block, False, per_ulp, ramp[i], y[i])) + doubt
+        peak = running_max(peak, reach[i])
+    bar = peak if fine else bar
     for k in range(len(y)):
         i = k if first >= 0 else len(y) - 1 - k
         if reach[i] < bar:
@@ -291,5 +299,5 @@ def _revisit(scene: Scene, scratch: Scratch, row: Any, first: int, y: Singles, b
                 raise ArithmeticError("the table cannot round an input that its block could")
             error = judge.signed_error(_at(y, i), r, offset, value.ulp_exponent)
             judge.note_worst(row, error, x, -0.0, _at(y, i), r)
-        # The inputs to come have higher bits than this one, so a tie will not do for them.
-        bar = max(bar, np.nextafter(min(reach[i], row["max_ulp"]), math.inf))
+        if fine:
+            return
