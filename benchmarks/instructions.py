@@ -30,7 +30,7 @@ class Cost(NamedTuple):
 
 def cost(name: str, fmt: Format, architecture: str = "sm_90") -> Cost:
     with NamedTemporaryFile(suffix=".cubin") as cubin:
-        cubin.write(catalogue.code(name, fmt, architecture))
+        cubin.write(catalogue.program(name, fmt).code(architecture))
         cubin.flush()
         usage, listing = (_cuobjdump(option, cubin.name) for option in ("-res-usage", "-sass"))
     used = {key: int(value) for key, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", usage)}
@@ -76,7 +76,7 @@ def main() -> int:
     for name in catalogue.NAMES:
         for fmt in FORMATS.values():
             for architecture in ("sm_80", "sm_120"):
-                catalogue.code(name, fmt, architecture)
+                catalogue.program(name, fmt).code(architecture)
             found, budget = cost(name, fmt), BUDGETS.get(fmt.bits)
             met = found.local_bytes == 0 and found.load_bits == 128
             if budget:

@@ -1,4 +1,4 @@
-"""Findings that follow from the fault counts alone."""
+"""Findings that follow from the fault counts and the emulator's assumptions."""
 
 import math
 import shlex
@@ -12,6 +12,7 @@ from ulpwatch.engine.tally import FAULTS, Tally
 from ulpwatch.reference import exact
 from ulpwatch.reference.formats import Format
 
+_COARSE = 16  # ULP of the dtype
 _NOT_FINITE = ("nan", "inf", "missed_special")
 
 
@@ -23,6 +24,14 @@ def reproduce(subject: str, function: str, fmt: Format, inputs: list[float]) -> 
 
 def derive(outcome: Outcome) -> Iterator[Finding]:
     case = outcome.case
+    for assumed in outcome.setting.approximations if outcome.setting else ():
+        if assumed["relative_error"] > _COARSE * 2.0 ** (1 - case.fmt.precision):
+            message = (
+                f"{assumed['instruction']} is far coarser than {case.fmt.name}, and the model takes "
+                "it at its best. A GPU may do worse than these figures."
+            )
+            yield Finding(kind="unmodelled", severity="warning", message=message)
+
     layout = regions.layout(case.fmt)
     # By bin, as one class can mean an overflow at some inputs and a missed special at others.
     overflows, specials = [], []

@@ -118,6 +118,14 @@ class Finding(BaseModel):
     message: str
 
 
+class Approximation(BaseModel):
+    """An instruction whose result on a GPU the emulator can only estimate."""
+
+    instruction: str
+    bound: str = Field(description="Its error bound in the PTX ISA")
+    relative_error: float
+
+
 class Result(BaseModel):
     """One case. Its figures are null unless `status` is `ok`."""
 
@@ -129,6 +137,7 @@ class Result(BaseModel):
     device: str | None = None
     device_name: str | None = None
     fidelity: Fidelity | None = None
+    approximations: list[Approximation] = []
     status: Status
     reason: str | None = None
     inputs: int = 0

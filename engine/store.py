@@ -35,6 +35,9 @@ _NOT_TEXT = {
     **dict.fromkeys(("inputs", "misrounded"), pa.int64()),
     **dict.fromkeys(("max_ulp", "mean_ulp", "max_abs", "max_scaled_ulp"), pa.float64()),
     "exhaustive": pa.bool_(),
+    "approximations": pa.list_(
+        pa.struct([*_texts("instruction", "bound"), ("relative_error", pa.float64())])
+    ),
     "worst": _WITNESS,
     "faults": pa.struct([(name, pa.int64()) for name in FAULTS]),
     "fault_ranges": pa.list_(pa.struct([*_texts("fault", "low", "high"), ("witness", _WITNESS)])),

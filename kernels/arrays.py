@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 
 from ulpwatch.kernels import catalogue, gpu
 from ulpwatch.kernels.emulator import Emulated
+from ulpwatch.kernels.program import ENTRY, Program
 from ulpwatch.reference import formats
 from ulpwatch.reference.errors import UsageError
-from ulpwatch.reference.formats import Format
 
 
 @cache
-def emulated(name: str, fmt: Format) -> Emulated:
-    return Emulated(catalogue.code(name, fmt, catalogue.EMULATED).decode(), catalogue.ENTRY)
+def emulated(program: Program) -> Emulated:
+    return Emulated(program.code("compute_80").decode(), ENTRY)
 
 
-def check(x: Any, x2: Any) -> Format:
-    """The arrays' format. For one input, `x2` is `x`."""
+def checked(name: str, x: Any, x2: Any) -> Program:
+    """The kernel for these arrays. For one input, `x2` is `x`."""
     try:
         fmt = formats.lookup(x.dtype)
     except UsageError:
@@ -35,7 +35,7 @@ def check(x: Any, x2: Any) -> Format:
             f"x has shape {tuple(x.shape)} and x2 {tuple(x2.shape)}. "
             "x2 must have the same shape, or be a bias along the last axis."
         )
-    return fmt
+    return catalogue.program(name, fmt)
 
 
 def sizes(x: Any, x2: Any) -> tuple[int, int]:
@@ -43,21 +43,28 @@ def sizes(x: Any, x2: Any) -> tuple[int, int]:
     return math.prod(x.shape), math.prod(x2.shape)
 
 
-def on_numpy(name: str, *inputs: NDArray[Any]) -> NDArray[Any]:
+def emulate(program: Program, *inputs: NDArray[Any]) -> NDArray[Any]:
     dense = [np.require(each, requirements=["C", "A", "E"]) for each in inputs]
     x, x2 = dense[0], dense[-1]
-    fmt, y = check(x, x2), np.empty(x.shape, x.dtype)
-    emulated(name, fmt).launch((x.ctypes.data, x2.ctypes.data, y.ctypes.data, *sizes(x, x2)))
+    y = np.empty(x.shape, x.dtype)
+    emulated(program).launch((x.ctypes.data, x2.ctypes.data, y.ctypes.data, *sizes(x, x2)))
     return y
+
+
+def on_numpy(name: str, *inputs: NDArray[Any]) -> NDArray[Any]:
+    arrays = [np.asanyarray(each) for each in inputs]
+    if any(isinstance(each, np.ma.MaskedArray) for each in arrays):
+        raise UsageError("The kernels would drop a masked array's mask. Pass its data.")
+    return emulate(checked(name, arrays[0], arrays[-1]), *arrays)
 
 
 def on_cupy(name: str, *inputs: Any) -> Any:
     import cupy
 
-    fmt = check(inputs[0], inputs[-1])
+    program = checked(name, inputs[0], inputs[-1])
     with inputs[0].device as device:
         dense = [cupy.asarray(each, order="C") for each in inputs]
         x, x2 = dense[0], dense[-1]
         y = cupy.empty(x.shape, x.dtype)
-        gpu.launch(name, fmt, (x.data.ptr, x2.data.ptr, y.data.ptr, *sizes(x, x2)), device.id)
+        gpu.launch(program, (x.data.ptr, x2.data.ptr, y.data.ptr, *sizes(x, x2)), device.id)
     return y

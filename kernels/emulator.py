@@ -9,7 +9,7 @@ from typing import Any
 import llvmlite
 from llvmlite import binding
 
-from ulpwatch.kernels import lowering, ptx
+from ulpwatch.kernels import lowering, modelling, ptx
 from ulpwatch.reference import cache as disk
 from ulpwatch.reference.errors import SubjectError
 
@@ -26,9 +26,9 @@ def _machine() -> Any:
     return binding.Target.from_default_triple().create_target_machine(cpu, features, 3, jit=True)
 
 
-def _object_code(text: str, entry: str) -> bytes:
+def _object_code(source: ptx.Module, entry: str) -> bytes:
     machine = _machine()
-    module = binding.parse_assembly(lowering.lower(ptx.parse(text), entry))
+    module = binding.parse_assembly(lowering.lower(source, entry))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = binding.create_pipeline_tuning_options(speed_level=2)
@@ -40,9 +40,11 @@ def _object_code(text: str, entry: str) -> bytes:
 
 class Emulated:
     def __init__(self, text: str, entry: str) -> None:
+        module = ptx.parse(text)
+        self.approximations = modelling.approximations(module)
         sources = disk.source_digest(*sorted(Path(__file__).parent.glob("*.py")))
         key = disk.digest(text, entry, sources, llvmlite.__version__, *_processor())
-        code = disk.remembered(f"emulated-{key}", lambda: _object_code(text, entry))
+        code = disk.remembered(f"emulated-{key}", lambda: _object_code(module, entry))
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpwatch.kernels import catalogue
-from ulpwatch.reference.formats import Format
+from ulpwatch.kernels.program import BLOCK, ENTRY, Program
 
 _BLOCKS_PER_MULTIPROCESSOR = 32  # several waves, so that the last one leaves few of them idle
 
@@ -33,20 +32,20 @@ def name_of(index: int) -> str:
 
 
 @cache
-def _load(name: str, fmt: Format, index: int) -> tuple[Any, int]:
+def _load(program: Program, index: int) -> tuple[Any, int]:
     import cupy
 
     # CuPy would compile with -ftz=true, and an older driver rejects new PTX: so it gets a cubin.
     device = cupy.cuda.Device(index)
     with NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(catalogue.code(name, fmt, f"sm_{device.compute_capability}"))
+        file.write(program.code(f"sm_{device.compute_capability}"))
         file.flush()
-        kernel = cupy.RawModule(path=file.name).get_function(catalogue.ENTRY)  # loads it now
+        kernel = cupy.RawModule(path=file.name).get_function(ENTRY)  # loads it now
     return kernel, device.attributes["MultiProcessorCount"] * _BLOCKS_PER_MULTIPROCESSOR
 
 
 def launch(
-    name: str, fmt: Format, arguments: Sequence[int], index: int, stream: int | None = None
+    program: Program, arguments: Sequence[int], index: int, stream: int | None = None
 ) -> None:
     """Queue the kernel on `stream`, or on CuPy's current one. The arguments are the entry's."""
     import cupy
@@ -56,20 +55,18 @@ def launch(
         cupy.cuda.Device(index),
         nullcontext() if stream is None else cupy.cuda.Stream.from_external(foreign),
     ):
-        kernel, most = _load(name, fmt, index)
-        blocks = min(most, arguments[3] * fmt.bits // (128 * catalogue.BLOCK) + 1)
-        kernel((blocks,), (catalogue.BLOCK,), tuple(map(np.uint64, arguments)))
+        kernel, most = _load(program, index)
+        blocks = min(most, arguments[3] * program.fmt.bits // (128 * BLOCK) + 1)
+        kernel((blocks,), (BLOCK,), tuple(map(np.uint64, arguments)))
 
 
-def run(name: str, fmt: Format, index: int, *inputs: NDArray[Any]) -> NDArray[Any]:
+def run(program: Program, index: int, *inputs: NDArray[Any]) -> NDArray[Any]:
     """Host arrays of one length in, a host array out. CuPy lacks fp8, so they cross as bits."""
     import cupy
 
     with cupy.cuda.Device(index):
-        there = [cupy.asarray(x.view(f"uint{fmt.bits}")) for x in inputs]
+        there = [cupy.asarray(x.view(f"uint{program.fmt.bits}")) for x in inputs]
         y = cupy.empty_like(there[0])
-        launch(
-            name, fmt, (there[0].data.ptr, there[-1].data.ptr, y.data.ptr, y.size, y.size), index
-        )
-        output: NDArray[Any] = y.get().view(fmt.dtype)
+        launch(program, (there[0].data.ptr, there[-1].data.ptr, y.data.ptr, y.size, y.size), index)
+        output: NDArray[Any] = y.get().view(program.fmt.dtype)
     return output

@@ -1,7 +1,7 @@
 """The supported PTX instructions that compute, as LLVM IR.
 
-Each has one result that the PTX ISA and IEEE 754 define, NaN payloads apart. A form that is not
-listed is refused: approximations, `.ftz`, and the `add` and `mul` that ptxas is free to fuse.
+Each has one result that the PTX ISA and IEEE 754 define, NaN payloads apart. A form that is
+listed neither here nor in `modelling` is refused.
 """
 
 import re
@@ -54,7 +54,7 @@ def _rule(pattern: str) -> Callable[[Callable[..., Form]], Callable[..., Form]]:
     return register
 
 
-def _intrinsic(builder: Any, name: str, *values: Value) -> Value:
+def intrinsic(builder: Any, name: str, *values: Value) -> Value:
     kind = values[0].type
     signature = ir.FunctionType(kind, [value.type for value in values])
     return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", [kind], signature), values)
@@ -72,9 +72,23 @@ def _float_arithmetic(name: str, kind: str) -> Form:
 @_rule(rf"(fma.rn|abs|min.NaN).{_FLOAT}")
 def _float_intrinsic(name: str, kind: str) -> Form:
     callee, count = {"fma.rn": ("fma", 3), "abs": ("fabs", 1), "min.NaN": ("minimum", 2)}[name]
-    return Form(
-        kind, (kind,) * count, lambda builder, *values: _intrinsic(builder, callee, *values)
-    )
+    return Form(kind, (kind,) * count, lambda builder, *values: intrinsic(builder, callee, *values))
+
+
+@_rule(rf"sqrt.rn.{_FLOAT}")
+def _square_root(kind: str) -> Form:
+    return Form(kind, (kind,), lambda builder, a: intrinsic(builder, "sqrt", a))
+
+
+@_rule(rf"copysign.{_FLOAT}")
+def _copy_sign(kind: str) -> Form:
+    return Form(kind, (kind, kind), lambda ir, sign, size: intrinsic(ir, "copysign", size, sign))
+
+
+@_rule(r"cvt.(rni|rzi).(f32).f32")
+@_rule(r"cvt.(rni|rzi).(f64).f64")
+def _round_to_whole(mode: str, kind: str) -> Form:
+    return Form(kind, (kind,), lambda ir, a: intrinsic(ir, "rint" if mode == "rni" else "trunc", a))
 
 
 @_rule(r"neg.([sf](?:32|64)|s16)")
@@ -113,20 +127,20 @@ def _multiply(name: str, part: str, kind: str) -> Form:
 def _divide(name: str, kind: str) -> Form:
     def emit(builder: Any, a: Value, b: Value) -> Value:
         # By zero a GPU gives an unspecified value and goes on; a CPU would stop the process.
-        return getattr(builder, f"u{name}")(a, _intrinsic(builder, "umax", b, b.type(1)))
+        return getattr(builder, f"u{name}")(a, intrinsic(builder, "umax", b, b.type(1)))
 
     return Form(kind, (kind, kind), emit)
 
 
 @_rule(rf"(min|max).{_INT}")
 def _extreme(name: str, kind: str) -> Form:
-    return Form(kind, (kind, kind), lambda builder, a, b: _intrinsic(builder, kind[0] + name, a, b))
+    return Form(kind, (kind, kind), lambda builder, a, b: intrinsic(builder, kind[0] + name, a, b))
 
 
 def _shifted(builder: Any, direction: str, value: Value, count: Value) -> Value:
     """A count past the width shifts everything out; in LLVM it would be undefined."""
     bits = value.type.width
-    most = resize(builder, _intrinsic(builder, "umin", count, count.type(bits - 1)), bits)
+    most = resize(builder, intrinsic(builder, "umin", count, count.type(bits - 1)), bits)
     result = getattr(builder, direction)(value, most)
     if direction == "ashr":
         return result
@@ -245,7 +259,7 @@ def _convert_to_float16() -> Form:
         word, single = bits.type, ir.FloatType()
         size = builder.and_(bits, word(0x7FFFFFFF))
         rounded = _rounded_shift(builder, builder.sub(size, word(112 << 23)), 13)
-        normal = _intrinsic(builder, "umin", rounded, word(0x7C00))
+        normal = intrinsic(builder, "umin", rounded, word(0x7C00))
         # The last place of 1/2 in float32 is float16's least subnormal, so this addition rounds.
         shifted = builder.bitcast(builder.fadd(builder.bitcast(size, single), single(0.5)), word)
         small = builder.sub(shifted, word(126 << 23))

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ulpwatch.kernels import ptx
+from ulpwatch.kernels import modelling, ptx
 from ulpwatch.kernels.instructions import Value, form_of, llvm_type, resize, width
 
 LAUNCHER = "launch"
@@ -73,7 +73,7 @@ def _launcher(module: Any, entry: Any) -> None:
 
 class _Routine:
     def __init__(self, function: Any, routine: ptx.Routine, module_names: dict[str, Value]) -> None:
-        self._function, self._body = function, routine.body
+        self._function, self._body = function, modelling.fused(routine)
         self._frame = ir.IRBuilder(function.append_basic_block())
         self._builder = ir.IRBuilder(function.append_basic_block())
         signature = (variable.name for variable in (*routine.returns, *routine.parameters))
@@ -167,7 +167,7 @@ class _Routine:
                 self._execute(instruction.opcode, instruction.operands)
 
     def _execute(self, opcode: str, operands: list[str]) -> None:
-        builder = self._builder
+        builder, form = self._builder, form_of(opcode) or modelling.form_of(opcode)
         if opcode in ("bra", "bra.uni", "ret"):
             builder.ret_void() if opcode == "ret" else builder.branch(self._label(operands[0]))
             builder.position_at_end(self._function.append_basic_block())
@@ -178,7 +178,7 @@ class _Routine:
         # Every address is a host address, so changing its space changes nothing.
         elif move := re.fullmatch(rf"(?:mov|cvta(?:\.to)?\.global)\.(?:{_KIND}|pred)", opcode):
             self._write(operands[0], move[1] or "pred", self._read(operands[1], move[1] or "pred"))
-        elif (form := form_of(opcode)) and len(operands) == 1 + len(form.sources):
+        elif form and len(operands) == 1 + len(form.sources):
             sources = map(self._read, operands[1:], form.sources)
             self._write(operands[0], form.result, form.emit(builder, *sources))
         else:

@@ -11,16 +11,16 @@ from ulpwatch.reference.errors import UsageError
 
 @torch.library.custom_op("ulpwatch::elementwise", mutates_args=())
 def elementwise(name: str, x: Tensor, x2: Tensor | None) -> Tensor:
-    fmt = arrays.check(x, x if x2 is None else x2)
+    program = arrays.checked(name, x, x if x2 is None else x2)
     x = x.resolve_neg().contiguous()
     x2 = x if x2 is None else x2.resolve_neg().contiguous()
     y = x.new_empty(x.shape)
     arguments = (x.data_ptr(), x2.data_ptr(), y.data_ptr(), *arrays.sizes(x, x2))
     if x.is_cuda:
         stream = torch.cuda.current_stream(x.device).cuda_stream
-        gpu.launch(name, fmt, arguments, x.device.index, stream)
+        gpu.launch(program, arguments, x.device.index, stream)
     elif x.is_cpu:
-        arrays.emulated(name, fmt).launch(arguments)
+        arrays.emulated(program).launch(arguments)
     else:
         raise UsageError(f"The kernels take CPU and CUDA tensors, not {x.device.type} ones.")
     return y

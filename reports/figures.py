@@ -60,3 +60,8 @@ def where(result: Result) -> str:
     return (
         f"{result.device} ({result.device_name}){how[result.fidelity]}" if result.fidelity else ""
     )
+
+
+def assumptions(result: Result) -> str:
+    listed = "; ".join(f"{each.instruction} ({each.bound})" for each in result.approximations)
+    return f"Modelled, not measured on a GPU. The model has to assume: {listed}."

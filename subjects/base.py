@@ -58,6 +58,7 @@ class Setting:
     device: str = "cpu"
     device_name: str = field(default_factory=platform.machine)
     fidelity: Fidelity = "native"
+    approximations: tuple[dict[str, Any], ...] = ()  # what makes it `modelled`
     notes: tuple[str, ...] = ()
 
 

@@ -62,14 +62,19 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         if _is_forward_pass(partial(_run, operator, fmt, device), function, fmt):
             operator = partial(_autograd, operator)
             notes = (f"{spec.name} is a forward pass: autograd took its gradient.",)
-    elif function.name in _OPERATORS:
-        operator = _OPERATORS[function.name]
-    elif function.name in _COMPOSED:
-        formula, operator = _COMPOSED[function.name]
-        notes = (f"torch has no single operator for this: it ran {formula}, rounding each step.",)
     else:
-        raise UnsupportedError(f"torch has no {function.name}.")
+        operator, notes = built_in(function)
     return Kernel(partial(_run, operator, fmt, device), Setting(device, _name(gpu), notes=notes))
+
+
+def built_in(function: Function) -> tuple[Operator, tuple[str, ...]]:
+    """torch's way to compute the function, and what a reader should know about it."""
+    if function.name in _OPERATORS:
+        return _OPERATORS[function.name], ()
+    if function.name not in _COMPOSED:
+        raise UnsupportedError(f"torch has no {function.name}.")
+    formula, operator = _COMPOSED[function.name]
+    return operator, (f"torch has no one operator for this: it ran {formula}, rounding each step.",)
 
 
 def describe() -> str:

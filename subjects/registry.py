@@ -20,12 +20,10 @@ class Kind(NamedTuple):
 
 
 _TORCH = "pip install torch"
+_NVRTC = "pip install cuda-bindings nvidia-cuda-nvrtc (Linux only)"
 KINDS = {
-    "ulpwatch": Kind(
-        "own",
-        "our CUDA kernels",
-        "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime (Linux only)",
-    ),
+    "ulpwatch": Kind("own", "our CUDA kernels", _NVRTC),
+    "cuda": Kind("nvidia", "NVIDIA's math library: erf, erfc, erfinv, tanh and ndtr", _NVRTC),
     "torch": Kind("pytorch", "PyTorch's own operators", _TORCH),
     "libm": Kind("libm", "the C library's erf, erfc and tanh"),
     "python:": Kind("python", "your callable on NumPy arrays"),

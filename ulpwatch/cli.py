@@ -164,6 +164,14 @@ def subjects() -> None:
 
 
 @app.command()
+def headers() -> None:
+    """Print the folder of our CUDA headers, for a compiler's -I option."""
+    from ulpwatch.kernels.program import INCLUDE
+
+    print(INCLUDE.resolve())
+
+
+@app.command()
 def serve(
     host: Annotated[str | None, Option(help="A loopback address. [default: 127.0.0.1]")] = None,
     port: Annotated[int | None, Option(help="0 takes a free one. [default: 8000]")] = None,

@@ -64,8 +64,8 @@ def show_run(run: "Run") -> None:
     headers = ["function", "dtype", "inputs", "max ULP", "mean ULP", "scaled", "max abs"]
     for subject in dict.fromkeys(result.subject for result in run.results):
         results = [result for result in run.results if result.subject == subject]
-        place = next((figures.where(result) for result in results if result.fidelity), "")
-        _say(f"{subject} on {place}" if place else subject, "bold")
+        places = dict.fromkeys(figures.where(result) for result in results if result.fidelity)
+        _say(f"{subject} on {'; '.join(places)}" if places else subject, "bold")
         _show([*headers, "misrounded", "worst at"], list(map(_row, results)), range(2, 9))
         for result in results:
             _show_details(result)
@@ -99,6 +99,11 @@ def _show_details(result: Result) -> None:
         _say(f"{name}: {result.status}. {result.reason}", "red" if result.status == "error" else "")
     for note in result.notes:
         _say(f"{name}: {note}", "dim")
+    if result.approximations:
+        _say(f"{name}: {figures.assumptions(result)}", "dim")
+    for finding in result.findings:
+        if finding.kind == "unmodelled":
+            _say(f"{name}: {finding.message}", "yellow")
     if result.faults:
         _say(f"! {name} has faults:", "yellow")
     for fault in result.fault_ranges:

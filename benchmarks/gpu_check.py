@@ -1,0 +1,173 @@
+"""`make gpu-check`: everything that needs a GPU, written to gpu-check.json.
+
+It runs from a bare tree, so it uses the engine's runner and none of the service's dependencies.
+Exit status: 0 all is well, 1 a check failed or a speed target was missed, 2 no GPU.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ulpwatch import kernels
+from ulpwatch.engine import runner, sweeps, tally
+from ulpwatch.kernels import arrays, catalogue, gpu, nvrtc
+from ulpwatch.reference import functions
+from ulpwatch.reference.formats import FORMATS, WIDE, Format, widen
+from ulpwatch.subjects import nvidia, registry
+
+RESULT = Path("gpu-check.json")
+BUFFER_BYTES = 2**29  # ten times an H100's L2 cache
+SHARE_OF_COPY = 0.9
+Row = dict[str, Any]
+
+
+def differing(a: Any, b: Any) -> int:
+    """How many outputs have other bits, all NaNs being equal."""
+    a, b = widen(a), widen(b)
+    return int(np.count_nonzero((a.view("u8") != b.view("u8")) & ~(np.isnan(a) & np.isnan(b))))
+
+
+def same_bits() -> Iterator[Row]:
+    for name in catalogue.NAMES:
+        for fmt in FORMATS.values():
+            program = catalogue.program(name, fmt)
+            sweep, wrong = sweeps.plan(functions.lookup(name), fmt, "standard", None), 0
+            for chunk in sweep.chunks:
+                inputs = chunk.inputs(fmt)
+                wrong += differing(gpu.run(program, 0, *inputs), arrays.emulate(program, *inputs))
+            row = {"function": name, "dtype": fmt.name, "inputs": sweep.size, "differing": wrong}
+            yield {**row, "ok": wrong == 0}
+
+
+def array_kinds() -> Iterator[Row]:
+    """CuPy and torch arrays, at odd offsets and strides, on a stream of their own."""
+    import cupy
+    import torch
+
+    host = np.random.default_rng(0).normal(0, 3, (67, 131))
+    views: dict[str, Callable[[Any], Any]] = {
+        "whole": lambda x: x,
+        "offset": lambda x: x.ravel()[1:],
+        "strided": lambda x: x[::2, 3:67].T,
+        "empty": lambda x: x[:0],
+    }
+    for dtype in ("float16", "float32", "float64"):
+        x = host.astype(dtype)
+        for layout, view in views.items():
+
+            def both(array: Any, view: Callable[[Any], Any] = view) -> list[Any]:
+                part = view(array)
+                bias = array.ravel()[: part.shape[-1]]
+                return [kernels.gelu(part), kernels.add_gelu(part, bias)]
+
+            with cupy.cuda.Stream(non_blocking=True):
+                found = [y.get() for y in both(cupy.asarray(x))]
+            with torch.cuda.stream(torch.cuda.Stream()):
+                found += [y.cpu().numpy() for y in both(torch.from_numpy(x).cuda())]
+            wrong = sum(map(differing, found, both(x) * 2))
+            yield {"dtype": dtype, "layout": layout, "differing": wrong, "ok": wrong == 0}
+
+    x = torch.from_numpy(host).float().cuda().requires_grad_()
+    kernels.gelu(x).sum().backward()
+    wrong = differing(x.grad.cpu().numpy(), kernels.gelu_grad(host.astype("float32")))
+    yield {"dtype": "float32", "layout": "autograd", "differing": wrong, "ok": wrong == 0}
+
+
+def audits() -> Iterator[Row]:
+    """Our float32 kernels on every input, and NVIDIA's functions natively beside their model."""
+    ours = [name for name in catalogue.NAMES if functions.lookup(name).inputs == 1]
+    wanted = [("ulpwatch@cuda", name, "float32", "exhaustive") for name in ours]
+    wanted += [
+        (subject, name, dtype, "standard")
+        for name in nvidia.ROUTINES
+        for dtype in ("float32", "float64")
+        for subject in ("cuda@cuda", "cuda@cpu")
+    ]
+    cases = [
+        runner.Case(registry.parse(subject), functions.lookup(name), FORMATS[dtype], sweep)
+        for subject, name, dtype, sweep in wanted
+    ]
+    for names, outcome in zip(wanted, runner.run(cases), strict=True):
+        row: Row = dict(zip(("subject", "function", "dtype", "sweep"), names, strict=True))
+        if outcome.setting is None or outcome.status != "ok":
+            yield {**row, "reason": outcome.reason, "ok": False}
+            continue
+        total = tally.total(outcome.bins)
+        misrounded, faults = int(total["misrounded"]), int(total["faults"]["count"].sum())
+        yield {
+            **row,
+            "fidelity": outcome.setting.fidelity,
+            "max_ulp": float(total["max_ulp"]),
+            "misrounded": misrounded,
+            "faults": faults,
+            "ok": outcome.case.spec.kind == "cuda" or misrounded == faults == 0,
+        }
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """The median of 15 timings by events. All are queued at once, so launching costs nothing."""
+    import torch
+
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(19)]
+    for event in events:
+        work()
+        event.record()
+    torch.cuda.synchronize()
+    laps = [start.elapsed_time(end) for start, end in zip(events[3:], events[4:], strict=False)]
+    return float(np.median(laps)) / 1000
+
+
+def throughput(name: str, fmt: Format) -> Row:
+    """GB/s of the bytes that the function must read and write, on typical inputs."""
+    import torch
+
+    from ulpwatch.subjects import pytorch
+
+    function, count = functions.lookup(name), BUFFER_BYTES * 8 // fmt.bits
+    x = torch.randn(count, device="cuda")
+    x = (x.erf() * 0.99 if name == "erfinv" else x).to(getattr(torch, fmt.name))
+    inputs, y = [x, x.clone()][: function.inputs], torch.empty_like(x)
+    gigabytes = BUFFER_BYTES * (function.inputs + 1) / 1e9
+    ours = gigabytes / seconds(partial(getattr(kernels, name), *inputs))
+    copy = 2 * BUFFER_BYTES / 1e9 / seconds(partial(y.copy_, x))
+    theirs = None
+    if fmt.name in WIDE:
+        operator = pytorch.built_in(function)[0]
+        if function.derivative_of is not None:  # time the backward op, not the making of its ones
+            form = "tanh" if "tanh" in name else "none"
+            operator = partial(torch.ops.aten.gelu_backward, x, approximate=form)
+        theirs = gigabytes / seconds(partial(operator, *inputs))
+    fast_enough = fmt.bits not in (16, 32) or ours >= max(theirs or 0, SHARE_OF_COPY * copy)
+    row = {"function": name, "dtype": fmt.name, "ours": ours, "torch": theirs, "copy": copy}
+    return {**row, "ok": fast_enough}
+
+
+def speeds() -> Iterator[Row]:
+    return (throughput(name, fmt) for name in catalogue.NAMES for fmt in FORMATS.values())
+
+
+def main() -> int:
+    if not gpu.count():
+        print("No GPU was found, so nothing was checked.", file=sys.stderr)
+        return 2
+    report: Row = {"device": gpu.name_of(0), "nvrtc": nvrtc.version()}
+    print(report)
+    failed = 0
+    for check in (same_bits, array_kinds, speeds, audits):
+        print(f"\n{check.__name__}")
+        for row in check():
+            print(" ".join(f"{key}={value}" for key, value in row.items()), flush=True)
+            report.setdefault(check.__name__, []).append(row)
+            RESULT.write_text(json.dumps(report, indent=1) + "\n")
+            failed += not row["ok"]
+    print(f"\n{failed} checks failed. The figures are in {RESULT}.")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,38 @@
+"""CUDA source with one elementwise kernel, and its compiled code."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ulpwatch.kernels import nvrtc
+from ulpwatch.reference import cache
+from ulpwatch.reference.formats import Format
+
+INCLUDE = Path(__file__).with_name("include")
+ENTRY = "elementwise"
+BLOCK = 256
+
+_SOURCE = """\
+{prologue}
+extern "C" __global__ void __launch_bounds__({block}) {entry}(
+    const T* x, const T* x2, T* y, unsigned long long n, unsigned long long period) {{
+  {body}
+}}
+"""
+
+
+@dataclass(frozen=True)
+class Program:
+    """The kernel sets y[i] from x[i] and, if it takes two inputs, x2[i % period], for i < n."""
+
+    fmt: Format
+    prologue: str  # defines T, the type of an element
+    body: str
+
+    def code(self, architecture: str) -> bytes:
+        """PTX for a `compute_` architecture, or a cubin for an `sm_` one."""
+        source = _SOURCE.format(prologue=self.prologue, body=self.body, block=BLOCK, entry=ENTRY)
+        headers = cache.source_digest(*sorted(INCLUDE.glob("ulpwatch/*.cuh")))
+        return cache.remembered(
+            f"kernel-{architecture}-{cache.digest(source, headers, nvrtc.version())}",
+            lambda: nvrtc.compile_(source, architecture, (f"-I{INCLUDE}",)),
+        )
