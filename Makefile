@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 FOLDERS := service reports engine subjects kernels reference
 TREE := build/tree
 
-.PHONY: help run test setup lint bench certify coefficients gpu-check constraints tree
+.PHONY: help run test setup lint bench instructions wheels certify coefficients gpu-check constraints tree
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -25,8 +25,10 @@ lint: setup ## run ruff, strict mypy and the import layers
 	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p ulpwatch
 	cd $(TREE) && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
-bench: setup ## measure the speed, memory and instruction targets
+bench: instructions ## measure the speed and memory targets too
 	$(BIN)/python benchmarks/speed.py
+
+instructions: setup ## compile every kernel for three GPUs, and count its instructions
 	$(BIN)/python benchmarks/instructions.py
 
 certify: .venv/serving ## audit our one-input kernels on every input up to float32
@@ -39,6 +41,9 @@ coefficients: .venv/serving ## write the kernels' generated headers again
 gpu-check: tree ## on a machine with a GPU: check and time the kernels there
 	PYTHONPATH="$(CURDIR)/$(TREE)$(subst $() :,:,$(foreach w,$(wildcard wheels/*.whl),:$(CURDIR)/$(w)))" \
 		$(if $(wildcard $(BIN)/ulpwatch),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py
+
+wheels: $(BIN)/python ## fetch the one package that gpu-check needs beyond a usual GPU machine's
+	$(BIN)/python -m pip download --quiet --no-deps -c constraints.txt --dest wheels loky
 
 constraints: setup ## pin what .venv holds now
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt

@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +119,7 @@ def seconds(work: Callable[[], object]) -> float:
         work()
         event.record()
     torch.cuda.synchronize()
-    laps = [start.elapsed_time(end) for start, end in zip(events[3:], events[4:], strict=False)]
+    laps = [start.elapsed_time(end) for start, end in pairwise(events[3:])]
     return float(np.median(laps)) / 1000
 
 

@@ -152,7 +152,7 @@ def shares() -> Iterator[Figure]:
     with pool.slots(CORES, 600) as slots:
         for name in ("erf", "gelu"):
             ours, peer = own_share(slots, name, "float64", "standard"), mpmath_loop(name)
-            what = f"float64 {name}: {peer / 1000:.0f} us in an mpmath loop, {ours:.0f} ns; times faster"
+            what = f"float64 {name}: {peer / 1000:.0f} us by mpmath, {ours:.0f} ns; times faster"
             yield Figure(what, peer / ours, ">=", 100)
         erf = own_share(slots, "erf", "float32", "exhaustive")
         yield Figure("our share of exhaustive float32 erf, ns an input a core", erf, "<=", 1.2)

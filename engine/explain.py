@@ -93,4 +93,4 @@ def _decimal(truth: exact.Exact) -> str:
             return f"{mp.nstr(truth.lead, _DIGITS).removesuffix('.0')} {sign} {rest}"
         if rest.startswith("("):
             return f"0 {sign} {rest}"
-        return str(mp.nstr(truth.lead + truth.remainder, _DIGITS))
+        return str(mp.nstr(truth.lead + truth.remainder, _DIGITS, min_fixed=-5))

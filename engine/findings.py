@@ -27,8 +27,8 @@ def derive(outcome: Outcome) -> Iterator[Finding]:
     for assumed in outcome.setting.approximations if outcome.setting else ():
         if assumed["relative_error"] > _COARSE * 2.0 ** (1 - case.fmt.precision):
             message = (
-                f"{assumed['instruction']} is far coarser than {case.fmt.name}, and the model takes "
-                "it at its best. A GPU may do worse than these figures."
+                f"{assumed['instruction']} is far coarser than {case.fmt.name}, and the model "
+                "takes it at its best. A GPU may do worse than these figures."
             )
             yield Finding(kind="unmodelled", severity="warning", message=message)
 

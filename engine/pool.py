@@ -18,7 +18,7 @@ import loky
 from loky.process_executor import BrokenProcessPool
 
 from ulpwatch.engine import worker
-from ulpwatch.reference.errors import SubjectError
+from ulpwatch.reference.errors import SubjectError, UlpwatchError
 from ulpwatch.subjects.base import Spec
 
 T = TypeVar("T")
@@ -80,6 +80,11 @@ class Slot:
         except SubjectError:
             self.close()  # it may have left the process, or its GPU context, in a bad state
             raise
+        except UlpwatchError:
+            raise
+        except Exception as error:  # the subject shares the judge's process, and may have broken it
+            self.close()
+            raise SubjectError(f"Its outputs could not be judged: {error!r}") from error
 
     def close(self) -> None:
         if self._executor is not None:

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from ulpwatch.engine.sweeps import Batch
 from ulpwatch.engine.tally import Part
 from ulpwatch.reference import formats, functions
-from ulpwatch.reference.errors import SubjectError, UlpwatchError, UnsupportedError
+from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import Kernel, Setting, Spec
 
@@ -62,7 +62,7 @@ class _Watch:
         try:
             with np.errstate(all="ignore"):
                 return code(*arguments)
-        except UlpwatchError:
+        except (SubjectError, UnsupportedError):
             raise
         except BaseException as error:
             raise SubjectError(_describe(error)) from None

@@ -51,11 +51,16 @@ class Emulated:
         address = self._engine.get_function_address(lowering.LAUNCHER)
         self._launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)
 
-    def launch(self, arguments: Sequence[int], grid: int = 1, block: int = 1) -> None:
-        """Arguments are host addresses or integers. One thread suits a grid-stride loop best."""
+    def launch(
+        self, arguments: Sequence[int], grid: int = 1, block: int = 1, first_block: int = 0
+    ) -> None:
+        """Arguments are host addresses or integers. One thread suits a grid-stride loop best.
+
+        `first_block` skips the blocks before it, to reach far indices without the memory for them.
+        """
         values = [ctypes.c_uint64(argument) for argument in arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        state = (ctypes.c_uint32 * len(lowering.STATE))(0, block, 0, grid, 0)
+        state = (ctypes.c_uint32 * len(lowering.STATE))(0, block, first_block, grid, 0)
         self._launch(state, pointers)
         if state[lowering.STATE.index("misaligned")]:
             raise SubjectError("The kernel made a misaligned memory access, which faults on a GPU.")

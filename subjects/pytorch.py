@@ -115,7 +115,7 @@ def _is_forward_pass(run: Callable[..., NDArray[Any]], function: Function, fmt: 
     if function.derivative_of is None:
         return False
     points = [0.0, 4.0, 8.0]
-    y = widen(run(fmt.narrow(np.array(points)))).ravel()[: len(points)]
+    y = widen(run(fmt.narrow(np.resize(points, 256)))).ravel()
     forward, gradient = (
         sum(abs(a - exact.evaluate(f, fmt, x).rounded) for x, a in zip(points, y, strict=False))
         for f in (function.derivative_of, function)

@@ -33,14 +33,24 @@ def _say(text: str = "", style: str = "", stderr: bool = False) -> None:
     Console(stderr=stderr).print(_plain(text, style), soft_wrap=True)
 
 
-def _show(headers: list[str], rows: list[list[str]], numeric: range = range(0)) -> None:
-    """A table that never cuts a figure short: in a narrow terminal its lines wrap instead."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column, header in enumerate(headers):
-        table.add_column(header, justify="right" if column in numeric else "left")
-    for row in rows:
-        table.add_row(*map(_plain, row))
-    Console(width=10_000).print(table)
+def _show(
+    headers: list[str],
+    rows: list[list[str]],
+    numeric: range = range(0),
+    spare: tuple[str, ...] = (),
+) -> None:
+    """A table that never cuts a figure short. A narrow terminal loses the `spare` columns first."""
+    screen, unbounded = Console(), Console(width=10_000)
+    for dropped in range(len(spare) + 1):
+        kept = [k for k, header in enumerate(headers) if header not in spare[:dropped]]
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for k in kept:
+            table.add_column(headers[k], justify="right" if k in numeric else "left")
+        for row in rows:
+            table.add_row(*(_plain(row[k]) for k in kept if k < len(row)))
+        if not screen.is_terminal or unbounded.measure(table).maximum <= screen.width:
+            break
+    unbounded.print(table)
 
 
 @contextmanager
@@ -62,11 +72,13 @@ def progress_bar() -> Iterator[runner.Progress]:
 
 def show_run(run: "Run") -> None:
     headers = ["function", "dtype", "inputs", "max ULP", "mean ULP", "scaled", "max abs"]
+    headers += ["misrounded", "worst at"]
+    spare = ("max abs", "scaled", "mean ULP", "inputs")
     for subject in dict.fromkeys(result.subject for result in run.results):
         results = [result for result in run.results if result.subject == subject]
         places = dict.fromkeys(figures.where(result) for result in results if result.fidelity)
         _say(f"{subject} on {'; '.join(places)}" if places else subject, "bold")
-        _show([*headers, "misrounded", "worst at"], list(map(_row, results)), range(2, 9))
+        _show(headers, list(map(_row, results)), range(2, 9), spare)
         for result in results:
             _show_details(result)
         _say()
@@ -80,7 +92,7 @@ def show_run(run: "Run") -> None:
 def _row(result: Result) -> list[str]:
     name = [result.function, result.dtype]
     if result.status != "ok":
-        return [*name, result.status]
+        return [*name, "", result.status]
     return [
         *name,
         f"{result.inputs:,}",

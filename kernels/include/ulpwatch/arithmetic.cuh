@@ -96,7 +96,7 @@ ULPWATCH_INLINE Single size_up_to(Single x, float limit) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(size.v) : "f"(limit));
   return size;
 #else
-  return size.v > limit ? Single(limit) : size;
+  return size.top() > Single(limit).top() && size.top() <= 0x7f800000 ? Single(limit) : size;
 #endif
 }
 

@@ -14,7 +14,7 @@ struct Erfinv {
     int k = int(u.top() - (single ? 0x3f3504f3u : 0x3fe6a09eu)) >> W::exponent_shift;
     W f = u.with_top(u.top() - (u32(k) << W::exponent_shift)) - W(1.0f);
     W t = fma(f, log2_fit(f), W(decltype(u.v)(k + 5)));
-    return {x * erfinv_fit(t), u.v >= (single ? 0x1.ffp-11f : 0x1p-12f)};
+    return {x * erfinv_fit(t), int(u.top()) >= int(W(single ? 0x1.ffp-11f : 0x1p-12f).top())};
   }
 
   ULPWATCH_INLINE Scaled accurate(Pair x) {

@@ -39,7 +39,8 @@ ULPWATCH_INLINE Pair operator-(Pair a, Pair b) { return a + -b; }
 
 ULPWATCH_INLINE Pair operator*(Pair a, Pair b) {
   Double product = a.high * b.high;
-  return ordered_sum(product, fma(a.high, b.low, fma(a.low, b.high, fma(a.high, b.high, -product))));
+  Double lost = fma(a.high, b.high, -product);
+  return ordered_sum(product, fma(a.high, b.low, fma(a.low, b.high, lost)));
 }
 
 ULPWATCH_INLINE Pair operator/(Pair a, Pair b) {

@@ -80,7 +80,8 @@ template <class F, class T> struct OneInput {
     if (x.v != x.v) return bits;
     if constexpr (T::precision < 24) {
       auto y = F::fast(x);
-      if (y.covered && clear_of_midpoint<T, double_margin>(y.value)) return round_double<T>(y.value);
+      bool sure = y.covered && clear_of_midpoint<T, double_margin>(y.value);
+      if (sure) return round_double<T>(y.value);
     }
     return round_scaled<T>(F::accurate(Pair{x}));
   }

@@ -1,0 +1,67 @@
+import csv
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from ulpwatch.engine import regions, tally
+from ulpwatch.engine.ledger import Ledger
+from ulpwatch.reference.formats import widen
+
+DATA = Path(__file__).with_name("data")
+ROOT = DATA.parents[1]
+
+
+def vectors(name):
+    """A file's columns as float64 arrays, by function and dtype."""
+    groups = defaultdict(lambda: defaultdict(list))
+    with (DATA / name).open() as file:
+        for row in csv.DictReader(file):
+            columns = groups[row.pop("function"), row.pop("dtype")]
+            for key, text in row.items():
+                columns[key].append(float.fromhex(text) if "0x" in text else float(text or "nan"))
+    return {key: {k: np.array(v) for k, v in columns.items()} for key, columns in groups.items()}
+
+
+def spelt(values):
+    """Hex floats, which compare by their bits with all NaNs equal."""
+    return [value.hex() for value in widen(np.asarray(values)).ravel().tolist()]
+
+
+def every_value(fmt):
+    return np.arange(2**fmt.bits).astype(f"uint{fmt.bits}").view(fmt.dtype)
+
+
+def judged(function, fmt, chunks, subject):
+    """A tally by bin, made in this process as the runner makes it in its workers."""
+    bins, last = tally.empty(len(regions.layout(fmt))), None
+    for chunk in chunks:
+        ledger = Ledger(function, fmt)
+        for batch in chunk.split(chunk.BATCH):
+            with np.errstate(all="ignore"):
+                y = subject(*batch.inputs(fmt))
+            ledger.add(batch, y)
+        part = ledger.part()
+        tally.absorb(bins, part, function, last)
+        last = part.last
+    return bins
+
+
+def fault_counts(row):
+    counts = zip(tally.FAULTS, row["faults"]["count"].tolist(), strict=True)
+    return {name: count for name, count in counts if count}
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "ulpwatch", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)

@@ -1,0 +1,42 @@
+"""Both oracles against values computed without mpmath."""
+
+import hashlib
+import json
+
+import numpy as np
+import pytest
+
+import ulpwatch
+from tests.helpers import DATA, every_value, spelt, vectors
+from ulpwatch.reference import exact, formats, functions, rounded
+
+
+@pytest.mark.parametrize("file", ["points.csv", "pairs.csv", "hard-float32.csv"])
+def test_rounded_values(file):
+    for (name, dtype), columns in vectors(file).items():
+        inputs = [columns[key].tolist() for key in ("x", "x2") if key in columns]
+        function, fmt = functions.lookup(name), formats.lookup(dtype)
+        slow = [
+            exact.evaluate(function, fmt, *point).rounded for point in zip(*inputs, strict=True)
+        ]
+        fast = rounded(name, dtype, *inputs)
+        assert fast.dtype == fmt.dtype
+        assert spelt(fast) == spelt(slow) == spelt(columns["expected"]), (name, dtype)
+
+
+def test_errors():
+    for (name, dtype), columns in vectors("points.csv").items():
+        found = ulpwatch.measure(name, dtype, columns["x"], columns["y"])
+        np.testing.assert_allclose(found["ulp_error"], columns["ulp_error"], rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "digests"), json.loads((DATA / "exhaustive-sha256.json").read_text()).items()
+)
+def test_every_narrow_input(name, digests):
+    for dtype, digest in digests.items():
+        fmt = formats.lookup(dtype)
+        results = rounded(name, dtype, every_value(fmt))
+        bits = results.view(f"<u{fmt.bits // 8}")
+        bits[np.isnan(formats.widen(results))] = 2**fmt.bits - 1
+        assert hashlib.sha256(bits.tobytes()).hexdigest() == digest, dtype

@@ -1,0 +1,101 @@
+import io
+
+import pandas as pd
+import pytest
+
+from tests.helpers import cli, strict_json
+from tests.service.conftest import serving, until
+
+SMALL = {"subjects": ["libm"], "functions": ["erf"], "dtypes": ["f32"], "range": [1, 1.001]}
+LONG = {"subjects": ["libm"], "functions": ["erfc"], "dtypes": ["f32"], "sweep": "exhaustive"}
+
+
+def test_a_job_becomes_a_run(client):
+    answer = client.post("/api/v1/jobs", json=SMALL | {"labels": {"commit": "abc"}})
+    assert (answer.status_code, answer.json()["status"]) == (202, "queued")
+    assert answer.headers["location"].endswith(answer.json()["id"])
+    state = until(client, answer.json())
+    assert (state["status"], state["progress"]) == ("done", 1)
+
+    run = strict_json(client.get(f"/api/v1/runs/{state['run']}").text)
+    local = cli("audit", "libm", "-f", "erf", "-d", "f32", "--range", "1.0:1.001", "--json")
+    assert run["results"] == strict_json(local.stdout)["results"]
+    assert run["labels"] == {"commit": "abc"}
+    assert client.get("/api/v1/runs").json()[0]["id"] == run["id"]
+    table = client.get(f"/api/v1/runs/{run['id']}/regions.parquet")
+    assert list(pd.read_parquet(io.BytesIO(table.content))["region"]) == ["+[2^0, 2^1)"]
+    assert client.get(f"/api/v1/runs/{run['id']}/manifest.parquet").status_code == 404
+    assert client.delete(f"/api/v1/jobs/{state['id']}").json()["status"] == "done"
+
+
+def test_cancelling(client):
+    before = client.get("/api/v1/runs").json()
+    running, queued = (client.post("/api/v1/jobs", json=LONG).json() for _ in range(2))
+    until(client, running, lambda state: state["progress"] > 0)
+    for job in (queued, running):
+        assert client.delete(f"/api/v1/jobs/{job['id']}").status_code == 200
+        assert until(client, job).items() >= {("status", "cancelled"), ("run", None)}
+    assert client.get("/api/v1/runs").json() == before
+
+
+def test_a_job_outlives_the_server(store):
+    with serving(store) as first:
+        job = first.post("/api/v1/jobs", json=LONG | {"range": "1e-3:1e3"}).json()
+        until(first, job, lambda state: state["status"] == "running")
+        first.process.kill()
+    with serving(store) as second:
+        assert [run["id"] for run in (until(second, job), *second.get("/api/v1/runs").json())] == [
+            job["id"],
+            until(second, job)["run"],
+        ]
+
+
+def test_a_client_cannot_name_code_to_run(client, tmp_path):
+    (tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    for subject in (f"python:{tmp_path}/mine.py:f", " TORCH:os:system@cpu", "torch@cpu:os:system"):
+        answer = client.post("/api/v1/jobs", json=SMALL | {"subjects": ["libm", subject]})
+        assert answer.status_code == 422
+        assert "built-in subjects only" in answer.text or "Unknown" in answer.text
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ('{"subjects": ["troch"]}', 422, "Did you mean torch"),
+        ('{"subjects": ["torch"], "dtypes": ["flaot32"]}', 422, "Did you mean float32"),
+        ('{"subjects": ["torch"], "sweep": "exhaustive"}', 422, "limit is 2^32"),
+        ('{"subjects": ["torch"], "function": ["erf"]}', 422, "function: Extra inputs"),
+        ('{"subjects": ["torch"], "range": [NaN, 1]}', 422, "empty"),
+        ('{"subjects": ["torch"], "labels": {"\\ud800": "x"}}', 422, "labels"),
+        ('{"subjects": []}', 422, "at least 1"),
+        ("{", 422, "JSON"),
+        ("[" * 100_000, 400, "parsing"),
+        (" " * 300_000, 413, "Too Large"),
+    ],
+    ids=range(10),
+)
+def test_bad_jobs(client, body, status, message):
+    answer = client.post("/api/v1/jobs", content=body, headers={"Content-Type": "application/json"})
+    assert answer.status_code == status
+    assert message in answer.text
+
+
+@pytest.mark.parametrize(
+    "path", ["/api/v1/jobs/x", "/api/v1/runs/x", "/runs/x", "/static/pages.py"]
+)
+def test_what_is_not_there(client, path):
+    assert client.get(path).status_code == 404
+
+
+@pytest.mark.parametrize(
+    "headers", [{"Host": "elsewhere.test"}, {"Origin": "http://elsewhere.test"}]
+)
+def test_another_site_cannot_drive_it(client, headers):
+    assert client.post("/api/v1/jobs", json=SMALL, headers=headers).status_code == 403
+    assert client.get("/healthz").json() == {"status": "ok"}
+
+
+def test_a_port_in_use(client):
+    done = cli("serve", "--port", client.base_url.port)
+    assert (done.returncode, "--port" in done.stderr) == (2, True)
