@@ -25,7 +25,7 @@ lint: setup ## run ruff, strict mypy and the import layers
 	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p ulpwatch
 	cd $(TREE) && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
-bench: instructions ## measure the speed and memory targets too
+bench: setup ## measure the auditor's speed and memory targets
 	$(BIN)/python benchmarks/speed.py
 
 instructions: setup ## compile every kernel for three GPUs, and count its instructions

@@ -13,7 +13,7 @@ BLOCK = 256
 
 _SOURCE = """\
 {prologue}
-extern "C" __global__ void __launch_bounds__({block}) {entry}(
+extern "C" __global__ void __launch_bounds__({bounds}) {entry}(
     const T* x, const T* x2, T* y, unsigned long long n, unsigned long long period) {{
   {body}
 }}
@@ -30,7 +30,10 @@ class Program:
 
     def code(self, architecture: str) -> bytes:
         """PTX for a `compute_` architecture, or a cubin for an `sm_` one."""
-        source = _SOURCE.format(prologue=self.prologue, body=self.body, block=BLOCK, entry=ENTRY)
+        # float64 is bound by arithmetic. Unless told that three blocks a multiprocessor are enough,
+        # ptxas spills to fit more.
+        bounds = f"{BLOCK}, 3" if self.fmt.bits == 64 else BLOCK
+        source = _SOURCE.format(prologue=self.prologue, body=self.body, bounds=bounds, entry=ENTRY)
         headers = cache.source_digest(*sorted(INCLUDE.glob("ulpwatch/*.cuh")))
         return cache.remembered(
             f"kernel-{architecture}-{cache.digest(source, headers, nvrtc.version())}",
