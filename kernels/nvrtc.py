@@ -1,9 +1,16 @@
-"""CUDA C++ to PTX or a cubin with NVRTC, which needs neither a GPU nor a driver."""
+"""CUDA C++ to PTX or a cubin with NVRTC, and PTX to a cubin. Neither needs a GPU or a driver."""
 
+import re
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    symbols: list[str]  # the mangled name of each expression asked for
 
 
 @cache
@@ -20,14 +27,30 @@ def _library() -> Any:
     return nvrtc
 
 
+@cache
+def _toolkit() -> tuple[str, ...]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    folders = map(find_nvidia_header_directory, ("cudart", "cccl"))
+    return tuple(f"-I{folder}" for folder in folders if folder)
+
+
 def version() -> str:
     return "{}.{}".format(*_checked(_library().nvrtcVersion()))
 
 
-def compile_(source: str, architecture: str, options: tuple[str, ...] = ()) -> bytes:
+def compile_(
+    source: str,
+    architecture: str,
+    options: Sequence[str] = (),
+    headers: Mapping[str, str] | None = None,
+    expressions: Sequence[str] = (),
+) -> Compiled:
     """PTX for an architecture such as `compute_80`, or a cubin for one such as `sm_90`."""
-    nvrtc = _library()
-    (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    nvrtc, headers = _library(), headers or {}
+    texts, names = ([each.encode() for each in part] for part in (headers.values(), headers))
+    created = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", len(names), texts, names)
+    (program,) = _checked(created)
 
     def fetch(what: str) -> bytes:
         buffer = bytearray(*_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
@@ -35,13 +58,44 @@ def compile_(source: str, architecture: str, options: tuple[str, ...] = ()) -> b
         return bytes(buffer)
 
     try:
-        flags = [flag.encode() for flag in (f"-arch={architecture}", "-std=c++17", *options)]
+        for expression in expressions:
+            _checked(nvrtc.nvrtcAddNameExpression(program, expression.encode()))
+        standard = [] if any(re.match("--?std", flag) for flag in options) else ["-std=c++17"]
+        flags = [f.encode() for f in (f"-arch={architecture}", *standard, *options, *_toolkit())]
         if nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0]:
-            log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
-            raise SubjectError(f"NVRTC could not compile it:\n{log}")
-        return fetch("CUBIN") if architecture.startswith("sm_") else fetch("PTX").rstrip(b"\0")
+            raise CompileError("NVRTC", fetch("ProgramLog").rstrip(b"\0").decode(errors="replace"))
+        lowered = (nvrtc.nvrtcGetLoweredName(program, each.encode()) for each in expressions)
+        return Compiled(
+            fetch("CUBIN") if architecture.startswith("sm_") else fetch("PTX").rstrip(b"\0"),
+            [_checked(answer)[0].decode() for answer in lowered],
+        )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def assemble(ptx: str, architecture: str, file: str) -> bytes:
+    """A cubin, by the ptxas inside nvJitLink. Its messages name `file`."""
+    from cuda.bindings import nvjitlink
+    from cuda.pathfinder import DynamicLibNotFoundError
+
+    try:
+        handle = nvjitlink.create(1, [f"-arch={architecture}"])
+    except DynamicLibNotFoundError as error:
+        raise ModuleNotFoundError(name="nvidia-nvjitlink") from error
+    try:
+        text = ptx.encode() + b"\0"
+        nvjitlink.add_data(handle, nvjitlink.InputType.PTX, text, len(text), file)
+        nvjitlink.complete(handle)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(handle))
+        nvjitlink.get_linked_cubin(handle, cubin)
+        return bytes(cubin)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(handle))
+        nvjitlink.get_error_log(handle, log)
+        said = log.rstrip(b"\0").decode(errors="replace") or str(error)
+        raise CompileError("ptxas", said.replace("application ptx input", file)) from None
+    finally:
+        nvjitlink.destroy(handle)
 
 
 def _checked(answer: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -37,5 +37,5 @@ class Program:
         headers = cache.source_digest(*sorted(INCLUDE.glob("ulpwatch/*.cuh")))
         return cache.remembered(
             f"kernel-{architecture}-{cache.digest(source, headers, nvrtc.version())}",
-            lambda: nvrtc.compile_(source, architecture, (f"-I{INCLUDE}",)),
+            lambda: nvrtc.compile_(source, architecture, (f"-I{INCLUDE}",)).code,
         )

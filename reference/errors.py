@@ -32,6 +32,17 @@ class SubjectError(UlpwatchError):
     """A subject could not be loaded or run: its case ends in `error`."""
 
 
+class CompileError(SubjectError):
+    """A compiler refused the source. `log` is what it said."""
+
+    def __init__(self, compiler: str, log: str) -> None:
+        super().__init__(compiler, log)
+        self.compiler, self.log = compiler, log
+
+    def __str__(self) -> str:
+        return f"{self.compiler} could not compile it:\n{self.log.strip()[:4000]}"
+
+
 class UnsupportedError(UlpwatchError):
     """A subject lacks this function or dtype: its case ends in `unsupported`."""
 

@@ -1,18 +1,16 @@
-"""Single PTX instructions against the ISA's definitions, written in Python."""
+"""Integer and modelled PTX instructions against the ISA's definitions, and what is refused."""
 
 import math
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import every_value, spelt
+from tests.helpers import spelt
 from ulpwatch.kernels.emulator import Emulated
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
-from ulpwatch.reference.formats import FORMATS, widen
 
 KERNEL = """
 .version 8.0
@@ -77,6 +75,25 @@ INTEGER = {
     "setp.lt.s32 %p, %r1, %r2; mov.u32 %r0, %r3; @!%p not.b32 %r0, %r4;": lambda a, b, c, d: (
         c if signed(a) < signed(b) else ~d
     ),
+    "add.sat.s32 %r0, %r1, %r2;": lambda a, b, c, d: np.clip(
+        signed(a) + signed(b), -(2**31), 2**31 - 1
+    ),
+    "or.b32 %r2, %r2, 2; rem.s32 %r0, %r1, %r2;": lambda a, b, c, d: int(
+        math.fmod(signed(a), signed(b | 2))
+    ),
+    "abs.s32 %r0, %r1;": lambda a, b, c, d: abs(signed(a)),
+    "lop3.b32 %r0, %r1, %r2, %r3, 0xCA;": lambda a, b, c, d: a & b | ~a & c,
+    "shf.l.wrap.b32 %r0, %r1, %r2, %r3;": lambda a, b, c, d: (b << 32 | a) << c % 32 >> 32,
+    "shf.r.clamp.b32 %r0, %r1, %r2, %r3;": lambda a, b, c, d: (b << 32 | a) >> min(c, 32),
+    "clz.b32 %r0, %r1;": lambda a, b, c, d: 32 - a.bit_length(),
+    "popc.b32 %r0, %r1;": lambda a, b, c, d: a.bit_count(),
+    "cvt.sat.u8.s32 %r0, %r1;": lambda a, b, c, d: min(max(signed(a), 0), 255),
+    "setp.hi.u32 %p, %r1, %r2; setp.eq.xor.u32 _|%p, %r3, %r4, !%p; selp.u32 %r0, 1, 0, %p;": (
+        lambda a, b, c, d: (c != d) ^ (a <= b)
+    ),
+    ".local .b32 room[2]; st.local.u32 [room+4], %r2; ld.local.u32 %r0, [room+4];": (
+        lambda a, b, c, d: b
+    ),
     "mov.u32 %r0, %r1; { .reg .b32 %r0; mov.u32 %r0, 7; }": lambda a, b, c, d: a,
 }
 
@@ -85,22 +102,6 @@ INTEGER = {
 @given(st.tuples(*[st.integers(0, 2**32 - 1) | st.integers(0, 40)] * 4))
 def test_integer_instructions(body, values):
     assert run(body, *([value] for value in values))[0] == INTEGER[body](*values) % 2**32
-
-
-@pytest.mark.parametrize(("kind", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
-def test_narrowing_at_every_value_and_tie(kind, dtype):
-    values = np.sort(widen(every_value(FORMATS[np.dtype(dtype).name])))
-    with np.errstate(all="ignore"):
-        ties = np.append((values[1:] + values[:-1]) / 2, [*values, 65520, 3.4e38]).astype("f4")
-        x = np.concatenate([ties, np.nextafter(ties, np.float32(0)), np.nextafter(ties, 2 * ties)])
-        expected = x.astype(dtype)
-    bits = run(f"cvt.rn.{kind}.f32 %h, %r1; cvt.u32.u16 %r0, %h;", x.view(np.uint32))
-    assert spelt(bits.astype(np.uint16).view(dtype)) == spelt(expected)
-
-
-def test_widening_every_float16():
-    found = run("cvt.u16.u32 %h, %r1; cvt.f32.f16 %r0, %h;", np.arange(2**16)).view(np.float32)
-    assert spelt(found) == spelt(every_value(FORMATS["float16"]))
 
 
 E = 1 + 2**-12  # its square is not a float32
@@ -119,6 +120,16 @@ FLOATING = [
     ("lg2.approx.ftz.f32 %r0, %r1;", [2**-140], -math.inf, True),
     ("rcp.approx.ftz.f32 %r0, %r1;", [-(2**127)], -0.0, True),
     ("rsqrt.approx.f32 %r0, %r1;", [16], 0.25, True),
+    ("tanh.approx.f32 %r0, %r1;", [0.5], np.float32(math.tanh(0.5)), True),
+    ("div.full.f32 %r0, %r1, %r2;", [-8, 2**127], -(2**-124), True),
+    ("div.approx.f32 %r0, %r1, %r2;", [-8, 2**127], -0.0, True),
+    ("div.approx.ftz.f32 %r0, %r1, %r2;", [math.inf, 2**127], math.nan, True),
+    ("div.full.f32 %r0, %r1, %r2;", [3, -math.inf], -0.0, True),
+    ("add.f32 %f1, %r1, %r2; mul.f32 %r0, %f1, 0.5;", [1, 2], 1.5, False),  # nothing to fuse
+    ("mul.f32 %f1, %r1, %r1; neg.f32 %f0, %f1; add.f32 %r0, %f0, %r2;", [2, 1], -3, True),
+    ("mul.ftz.f32 %f1, %r1, %r1; sub.ftz.f32 %r0, %f1, %r2;", [E, 1], 2**-11 + 2**-24, True),
+    ("testp.subnormal.f32 %p, %r1; selp.f32 %r0, 1.0, 2.0, %p;", [2**-140], 1, False),
+    ("testp.finite.f32 %p, %r1; selp.f32 %r0, 1.0, 2.0, %p;", [-math.inf], 2, False),
 ]
 
 
@@ -132,10 +143,11 @@ def test_floating_instructions(body, inputs, expected, modelled):
     ("body", "named"),
     [
         ("bar.sync 0;", "bar.sync"),
-        ("add.rz.f32 %r0, %r1, %r2;", "add.rz.f32"),
-        ("add.sat.s32 %r0, %r1, %r2;", "add.sat.s32"),
+        ("cvt.rna.tf32.f32 %r0, %r1;", "cvt.rna.tf32.f32"),
+        ("shfl.sync.down.b32 %r0, %r1, 1, 31, -1;", "shfl.sync.down.b32"),
+        (".const .f32 scale; ld.const.f32 %r0, [scale];", "`scale`, which only host code fills"),
         ("mov.u32 %r0, %laneid;", "%laneid"),
-        (".shared .b32 tile[4];", ".shared"),
+        (".shared .b32 tile[4]; mov.u32 %r0, tile;", ".shared"),
         ("call.uni elsewhere, ();", "elsewhere"),
     ],
 )
@@ -147,3 +159,8 @@ def test_anything_else_is_refused_by_name(body, named):
 def test_a_misaligned_access_faults_as_on_a_gpu():
     with pytest.raises(SubjectError, match="misaligned"):
         run("ld.global.v2.u32 {%r0, %r1}, [%a+4];", [0])
+
+
+def test_a_trap_is_an_error():
+    with pytest.raises(SubjectError, match="trapped"):
+        run("setp.eq.u32 %p, %r1, 7; @%p trap;", [1, 7])

@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-from cuda.pathfinder import find_nvidia_header_directory
 
 from tests.helpers import cli, every_value, spelt
 from ulpwatch.kernels import catalogue, generate, nvrtc
@@ -34,10 +33,9 @@ extern "C" __global__ void mine(const {type}* x, {type}* y, unsigned long long n
     ],
 )
 def test_correctly_rounded_even_under_fast_math(name, c_type, dtype, architecture):
-    folders = (cli("headers").stdout.strip(), find_nvidia_header_directory("cudart"))
-    options = ("--use_fast_math", *(f"-I{folder}" for folder in folders))
+    options = ("--use_fast_math", f"-I{cli('headers').stdout.strip()}")
     ptx = nvrtc.compile_(SOURCE.format(type=c_type, name=name), architecture, options)
-    kernel, fmt = Emulated(ptx.decode(), "mine"), FORMATS[dtype]
+    kernel, fmt = Emulated(ptx.code.decode(), "mine"), FORMATS[dtype]
     x = fmt.narrow(widen(every_value(fmt if fmt.bits == 16 else FORMATS["bfloat16"])))
     y = np.empty_like(x)
     kernel.launch((x.ctypes.data, y.ctypes.data, len(x)))
@@ -55,7 +53,7 @@ def test_ieee_instructions_only(name):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
 def test_cubins(architecture):
-    """`make bench` compiles every kernel for each, and reads the disassembly."""
+    """`make instructions` compiles every kernel for each, and reads the disassembly."""
     assert catalogue.program("gelu", FORMATS["bfloat16"]).code(architecture)[:4] == b"\x7fELF"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import llvmlite
 from llvmlite import binding
 
-from ulpwatch.kernels import lowering, modelling, ptx
+from ulpwatch.kernels.emulator import lowering, modelling, ptx
 from ulpwatch.reference import cache as disk
 from ulpwatch.reference.errors import SubjectError
 
@@ -21,13 +21,13 @@ def _processor() -> tuple[str, str]:
     return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
-def _machine() -> Any:
+def host_machine() -> Any:
     cpu, features = _processor()
     return binding.Target.from_default_triple().create_target_machine(cpu, features, 3, jit=True)
 
 
 def _object_code(source: ptx.Module, entry: str) -> bytes:
-    machine = _machine()
+    machine = host_machine()
     module = binding.parse_assembly(lowering.lower(source, entry))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -41,11 +41,11 @@ def _object_code(source: ptx.Module, entry: str) -> bytes:
 class Emulated:
     def __init__(self, text: str, entry: str) -> None:
         module = ptx.parse(text)
-        self.approximations = modelling.approximations(module)
+        self.approximations = modelling.approximations(list(module.reachable(entry).values()))
         sources = disk.source_digest(*sorted(Path(__file__).parent.glob("*.py")))
         key = disk.digest(text, entry, sources, llvmlite.__version__, *_processor())
         code = disk.remembered(f"emulated-{key}", lambda: _object_code(module, entry))
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), host_machine())
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         address = self._engine.get_function_address(lowering.LAUNCHER)
@@ -62,5 +62,5 @@ class Emulated:
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         state = (ctypes.c_uint32 * len(lowering.STATE))(0, block, first_block, grid, 0)
         self._launch(state, pointers)
-        if state[lowering.STATE.index("misaligned")]:
-            raise SubjectError("The kernel made a misaligned memory access, which faults on a GPU.")
+        if fault := state[lowering.STATE.index("fault")]:
+            raise SubjectError(lowering.FAULTS[fault])

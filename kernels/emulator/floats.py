@@ -1,0 +1,178 @@
+"""Floating-point arithmetic, comparisons and conversions.
+
+Each has one result that the PTX ISA and IEEE 754 define, NaN payloads apart. float32 to nearest and
+float64 use the processor's own operations. The rest are worked out in float64, so nearly that one
+more rounding gives the exact result's.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+
+from ulpwatch.kernels.emulator import forms
+from ulpwatch.kernels.emulator.forms import DOUBLE, Form, Value, intrinsic, lanewise, rule, width
+from ulpwatch.kernels.emulator.rounding import (
+    TO_WHOLE,
+    clamped,
+    directed,
+    flushed,
+    narrowed,
+    odd_sum,
+    widened,
+)
+from ulpwatch.reference import formats
+
+_MODE, _ANY, _INT = r"(r[nzmp])", r"(f32|f64|b?f16)", r"([su](?:8|16|32|64))"
+_ARITY = {"fma": 3, "mad": 3, "sqrt": 1, "rcp": 1, "neg": 1, "abs": 1}
+
+
+def floating(
+    kind: str, count: int, modifiers: str, step: Callable[..., Value], mode: str | None = None
+) -> Form:
+    """`step` between the modifiers. Given a mode, it works in float64 and is then rounded so."""
+    flush = "ftz" in modifiers
+    mode = mode or (None if kind in ("f32", "f64") else "rn")
+
+    def emit(builder: Any, *values: Value) -> Value:
+        sources = [flushed(builder, kind, value, flush) for value in values]
+        sources = [widened(builder, kind, value) for value in sources] if mode else sources
+        y = clamped(builder, step(builder, *sources), modifiers)
+        return flushed(builder, kind, narrowed(builder, kind, y, mode) if mode else y, flush)
+
+    return Form(kind, (kind,) * count, emit)
+
+
+def _operate(name: str, builder: Any, *values: Value) -> Value:
+    if name == "rcp":
+        return builder.fdiv(values[0].type(1), *values)
+    if name in ("fma", "mad", "sqrt", "abs"):
+        return intrinsic(builder, {"mad": "fma", "abs": "fabs"}.get(name, name), *values)
+    return getattr(builder, f"f{name}")(*values)
+
+
+@rule(rf"(add|sub|mul)(?:.{_MODE})?((?:.ftz)?(?:.sat)?).{_ANY}(x2)?(?<!f32x2)")
+@rule(rf"(fma|mad).{_MODE}((?:.ftz)?(?:.sat|.relu)?).{_ANY}(x2)?(?<!f32x2)")
+@rule(rf"(div|sqrt|rcp).{_MODE}(.ftz|).(f32|f64)()")
+def _arithmetic(name: str, mode: str | None, modifiers: str, kind: str, packed: str) -> Form:
+    count, way = _ARITY.get(name, 2), mode or "rn"
+
+    def natively(builder: Any, *values: Value) -> Value:
+        return directed(builder, way, partial(_operate, name, builder), *values)
+
+    def in_float64(builder: Any, a: Value, *more: Value) -> Value:
+        # A product is exact. A quotient or root that is inexact is far from every short number.
+        if name in ("add", "sub"):
+            return odd_sum(builder, a, builder.fneg(*more) if name == "sub" else more[0], way)
+        if count == 3:
+            return odd_sum(builder, builder.fmul(a, more[0]), more[1], way)
+        return _operate(name, builder, a, *more)
+
+    if kind == "f64" or (kind, way) == ("f32", "rn"):
+        return floating(kind, count, modifiers, natively)
+    return lanewise(floating(kind, count, modifiers, in_float64, way), packed)
+
+
+@rule(rf"(neg|abs)(.ftz|).{_ANY}(x2)?")
+def _sign(name: str, modifiers: str, kind: str, packed: str) -> Form:
+    return lanewise(floating(kind, 1, modifiers, partial(_operate, name)), packed)
+
+
+@rule(r"copysign.(f32|f64)")
+def _copy_sign(kind: str) -> Form:
+    return Form(kind, (kind, kind), lambda ir, sign, size: intrinsic(ir, "copysign", size, sign))
+
+
+@rule(rf"(min|max)(.ftz|)(.NaN)?.{_ANY}(x2)?")
+def _extreme(name: str, modifiers: str, keep_nan: str | None, kind: str, packed: str) -> Form:
+    def step(builder: Any, a: Value, b: Value) -> Value:
+        if not keep_nan:
+            a = builder.select(builder.fcmp_unordered("uno", a, a), b, a)
+            b = builder.select(builder.fcmp_unordered("uno", b, b), a, b)
+        return intrinsic(builder, f"{name}imum", a, b)  # -0 is below +0
+
+    return lanewise(floating(kind, 2, modifiers, step), packed)
+
+
+@rule(rf"setp.((?:eq|ne|lt|le|gt|ge)u?|num|nan)(.ftz|).{_ANY}")
+def _compare(name: str, flush: str, kind: str) -> Form:
+    relation = {"num": "ord", "nan": "uno"}.get(name) or forms.RELATIONS[name[:2]]
+
+    def emit(builder: Any, *values: Value) -> Value:
+        sources = [flushed(builder, kind, value, flush) for value in values]
+        sources = sources if kind == "f32" else [widened(builder, kind, v) for v in sources]
+        compare = builder.fcmp_unordered if name.endswith("u") else builder.fcmp_ordered
+        return compare(relation, *sources)
+
+    return Form("pred", (kind, kind), emit)
+
+
+@rule(r"testp.(finite|infinite|number|notanumber|subnormal).(f32|f64)")
+def _test(name: str, kind: str) -> Form:
+    def emit(builder: Any, a: Value) -> Value:
+        size = intrinsic(builder, "fabs", a)
+        if name == "subnormal":
+            tiny = builder.fcmp_ordered("<", size, a.type(formats.lookup(kind).least_normal))
+            return builder.and_(tiny, builder.fcmp_ordered(">", size, a.type(0)))
+        relation = {"finite": "<", "infinite": "==", "number": "ord", "notanumber": "uno"}[name]
+        return builder.fcmp_ordered(relation, size, a.type(math.inf))
+
+    return Form("pred", (kind,), emit)
+
+
+@rule(rf"cvt(?:.{_MODE}(i)?)?((?:.ftz|.sat|.relu|.satfinite)*).{_ANY}.{_ANY}")
+def _convert(mode: str | None, whole: str | None, modifiers: str, result: str, kind: str) -> Form:
+    flush = "ftz" in modifiers  # it applies to float32 alone
+
+    def emit(builder: Any, a: Value) -> Value:
+        x = widened(builder, kind, flushed(builder, kind, a, flush and kind == "f32"))
+        x = intrinsic(builder, TO_WHOLE[mode], x) if mode and whole else x
+        way = "rn" if whole or not mode else mode
+        y = narrowed(builder, result, clamped(builder, x, modifiers), way, "satfinite" in modifiers)
+        return flushed(builder, result, y, flush and result == "f32")
+
+    return Form(result, (kind,), emit)
+
+
+@rule(r"cvt.(r[nz])((?:.relu|.satfinite)*).(b?f16|e4m3|e5m2)x2.f32")
+def _convert_pair(mode: str, modifiers: str, result: str) -> Form:
+    one = _convert(mode, None, modifiers, result, "f32").emit
+    return Form(
+        f"{result}x2", ("f32", "f32"), lambda ir, a, b: forms.pack(ir, [one(ir, b), one(ir, a)])
+    )
+
+
+@rule(r"cvt.rn((?:.relu|.satfinite)*).(e4m3|e5m2)x2.(b?f16)x2")
+@rule(r"cvt.rn(.relu|).(f16)x2.(e4m3|e5m2)x2")
+def _convert_packed(modifiers: str, result: str, kind: str) -> Form:
+    return lanewise(_convert("rn", None, modifiers, result, kind), "x2")
+
+
+@rule(rf"cvt.{_MODE}(?:.ftz)?(.sat|).(f32|f64|f16).{_INT}")
+@rule(rf"cvt.{_MODE}().(bf16).([su](?:8|16|32))")
+def _from_integer(mode: str, modifiers: str, result: str, kind: str) -> Form:
+    def emit(builder: Any, a: Value) -> Value:
+        convert = builder.sitofp if kind[0] == "s" else builder.uitofp
+        if width(result) == 16:  # float64 holds every integer that does not overflow
+            return narrowed(builder, result, clamped(builder, convert(a, DOUBLE), modifiers), mode)
+        y = directed(builder, mode, lambda value: convert(value, forms.llvm_type(result)), a)
+        return clamped(builder, y, modifiers)
+
+    return Form(result, (kind,), emit)
+
+
+@rule(rf"cvt.{_MODE}i(.ftz|)(?:.sat)?.{_INT}.{_ANY}")
+def _to_integer(mode: str, flush: str, result: str, kind: str) -> Form:
+    target = ir.IntType(width(result))
+    for_nan = 2 ** (target.width - 1) if kind == "f64" or target.width == 64 else 0
+
+    def emit(builder: Any, a: Value) -> Value:
+        x = widened(builder, kind, flushed(builder, kind, a, flush))
+        name, signature = f"llvm.fpto{result[0]}i.sat", ir.FunctionType(target, [DOUBLE])
+        saturate = builder.module.declare_intrinsic(name, [target, DOUBLE], signature)
+        y = builder.call(saturate, [intrinsic(builder, TO_WHOLE[mode], x)])
+        return builder.select(builder.fcmp_unordered("uno", x, x), target(for_nan), y)
+
+    return Form(result, (kind,), emit)

@@ -1,0 +1,212 @@
+"""Integer, bit and predicate instructions, and those that select by a comparison of any type."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from ulpwatch.kernels.emulator import forms
+from ulpwatch.kernels.emulator.forms import Form, Value, intrinsic, resize, rule, width
+from ulpwatch.kernels.emulator.rounding import narrowed
+
+_INT, _BITS = r"([su](?:16|32|64))", r"(b(?:16|32|64))"
+_UNSIGNED = {"lo": "<", "ls": "<=", "hi": ">", "hs": ">="}
+
+
+@rule(r"(neg|abs).(s16|s32|s64)")
+def _sign(name: str, kind: str) -> Form:
+    def emit(builder: Any, a: Value) -> Value:
+        return builder.neg(a) if name == "neg" else intrinsic(builder, "smax", a, builder.neg(a))
+
+    return Form(kind, (kind,), emit)
+
+
+@rule(r"(add|sub).sat.s32")
+def _saturating(name: str) -> Form:
+    return Form("s32", ("s32",) * 2, lambda ir, a, b: intrinsic(ir, f"s{name}.sat", a, b))
+
+
+@rule(rf"(add|sub).{_INT}")
+@rule(r"(and|or|xor).(b16|b32|b64|pred)")
+def _wrapping(name: str, kind: str) -> Form:
+    method = f"{name}_" if name in ("and", "or") else name
+    return Form(kind, (kind, kind), lambda builder, a, b: getattr(builder, method)(a, b))
+
+
+@rule(r"not.(b16|b32|b64|pred)")
+def _not(kind: str) -> Form:
+    return Form(kind, (kind,), lambda builder, a: builder.not_(a))
+
+
+@rule(rf"(mul|mad).(lo|hi|wide).{_INT}")
+def _multiply(name: str, part: str, kind: str) -> Form:
+    bits = width(kind)
+    result = f"{kind[0]}{2 * bits}" if part == "wide" else kind
+
+    def emit(builder: Any, a: Value, b: Value, *addend: Value) -> Value:
+        product = builder.mul(*(resize(builder, v, 2 * bits, kind[0] == "s") for v in (a, b)))
+        if part == "hi":
+            product = builder.lshr(product, product.type(bits))
+        product = resize(builder, product, width(result))
+        return builder.add(product, *addend) if addend else product
+
+    return Form(result, (kind, kind, result)[: 3 if name == "mad" else 2], emit)
+
+
+@rule(rf"(div|rem).{_INT}")
+def _divide(name: str, kind: str) -> Form:
+    def emit(builder: Any, a: Value, b: Value) -> Value:
+        # By zero, or on overflow, a GPU gives an unspecified value; a CPU would stop the process.
+        fatal = builder.icmp_signed("==", b, b.type(0))
+        if kind[0] == "s":
+            least = builder.icmp_signed("==", a, a.type(-(2 ** (width(kind) - 1))))
+            fatal = builder.or_(
+                fatal, builder.and_(least, builder.icmp_signed("==", b, b.type(-1)))
+            )
+        return getattr(builder, kind[0] + name)(a, builder.select(fatal, b.type(1), b))
+
+    return Form(kind, (kind, kind), emit)
+
+
+@rule(rf"(min|max).{_INT}")
+def _extreme(name: str, kind: str) -> Form:
+    return Form(kind, (kind, kind), lambda builder, a, b: intrinsic(builder, kind[0] + name, a, b))
+
+
+def _shifted(builder: Any, direction: str, value: Value, count: Value) -> Value:
+    """A count past the width shifts everything out; in LLVM it would be undefined."""
+    bits = value.type.width
+    most = resize(builder, intrinsic(builder, "umin", count, count.type(bits - 1)), bits)
+    result = getattr(builder, direction)(value, most)
+    if direction == "ashr":
+        return result
+    return builder.select(
+        builder.icmp_unsigned("<", count, count.type(bits)), result, value.type(0)
+    )
+
+
+@rule(r"(shl|shr).([bsu](?:16|32|64))")
+def _shift(name: str, kind: str) -> Form:
+    direction = "shl" if name == "shl" else "ashr" if kind[0] == "s" else "lshr"
+    return Form(kind, (kind, "u32"), lambda builder, a, n: _shifted(builder, direction, a, n))
+
+
+def _field_mask(builder: Any, kind: Any, length: Value) -> Value:
+    return builder.not_(_shifted(builder, "shl", kind(-1), builder.and_(length, length.type(255))))
+
+
+@rule(r"bfe.(u32|u64)")
+def _extract_field(kind: str) -> Form:
+    def emit(builder: Any, a: Value, start: Value, length: Value) -> Value:
+        moved = _shifted(builder, "lshr", a, builder.and_(start, start.type(255)))
+        return builder.and_(moved, _field_mask(builder, a.type, length))
+
+    return Form(kind, (kind, "u32", "u32"), emit)
+
+
+@rule(r"bfi.(b32|b64)")
+def _insert_field(kind: str) -> Form:
+    def emit(builder: Any, field: Value, base: Value, start: Value, length: Value) -> Value:
+        mask, moved = (
+            _shifted(builder, "shl", value, builder.and_(start, start.type(255)))
+            for value in (_field_mask(builder, base.type, length), field)
+        )
+        return builder.or_(builder.and_(moved, mask), builder.and_(base, builder.not_(mask)))
+
+    return Form(kind, (kind, kind, "u32", "u32"), emit)
+
+
+@rule(r"prmt.b32")
+def _permute() -> Form:
+    def emit(builder: Any, a: Value, b: Value, selectors: Value) -> Value:
+        word, long = a.type, ir.IntType(64)
+        source = builder.or_(builder.zext(a, long), builder.shl(builder.zext(b, long), long(32)))
+        result = word(0)
+        for place in range(4):
+            selector = builder.lshr(selectors, word(4 * place))
+            offset = builder.zext(builder.shl(builder.and_(selector, word(7)), word(3)), long)
+            byte = builder.trunc(builder.lshr(source, offset), ir.IntType(8))
+            spread_sign = builder.trunc(builder.lshr(selector, word(3)), ir.IntType(1))
+            byte = builder.select(spread_sign, builder.ashr(byte, byte.type(7)), byte)
+            result = builder.or_(result, builder.shl(builder.zext(byte, word), word(8 * place)))
+        return result
+
+    return Form("b32", ("b32",) * 3, emit)
+
+
+@rule(r"selp.([bsu](?:16|32|64)|f32|f64)")
+def _select(kind: str) -> Form:
+    return Form(kind, (kind, kind, "pred"), lambda builder, a, b, p: builder.select(p, a, b))
+
+
+@rule(r"lop3.b32")
+def _any_logic() -> Form:
+    def emit(builder: Any, a: Value, b: Value, c: Value, table: Value) -> Value:
+        result = a.type(0)
+        for row in range(8):
+            term = builder.ashr(builder.shl(table, a.type(31 - row)), a.type(31))
+            for place, source in enumerate((c, b, a)):
+                term = builder.and_(term, source if row >> place & 1 else builder.not_(source))
+            result = builder.or_(result, term)
+        return result
+
+    return Form("b32", ("b32",) * 4, emit)
+
+
+@rule(r"shf.(l|r).(wrap|clamp).b32")
+def _funnel(direction: str, excess: str) -> Form:
+    def emit(builder: Any, low: Value, high: Value, count: Value) -> Value:
+        clamped = intrinsic(builder, "umin", count, count.type(32))
+        count = clamped if excess == "clamp" else builder.and_(count, count.type(31))
+        shift = builder.shl if direction == "l" else builder.lshr
+        moved = shift(forms.pack(builder, [low, high]), resize(builder, count, 64))
+        return forms.unpack(builder, moved, 2)[direction == "l"]
+
+    return Form("b32", ("b32",) * 3, emit)
+
+
+@rule(r"(popc|clz).(b32|b64)")
+def _count_bits(name: str, kind: str) -> Form:
+    def emit(builder: Any, a: Value) -> Value:
+        count = builder.ctpop(a) if name == "popc" else builder.ctlz(a, ir.IntType(1)(0))
+        return resize(builder, count, 32)
+
+    return Form("u32", (kind,), emit)
+
+
+@rule(r"cvt(.sat)?.([su](?:8|16|32|64)).([su](?:8|16|32|64))")
+def _convert(saturate: str | None, result: str, kind: str) -> Form:
+    def emit(builder: Any, a: Value) -> Value:
+        if saturate:
+            a, top = resize(builder, a, 128, kind[0] == "s"), width(result) - (result[0] == "s")
+            a = intrinsic(builder, "smax", a, a.type(-(2**top) if result[0] == "s" else 0))
+            a = intrinsic(builder, "smin", a, a.type(2**top - 1))
+        return resize(builder, a, width(result), kind[0] == "s")
+
+    return Form(result, (kind,), emit)
+
+
+@rule(rf"setp.(eq|ne|lt|le|gt|ge).{_INT}")
+@rule(r"setp.(lo|ls|hi|hs).(u16|u32|u64)")
+@rule(rf"setp.(eq|ne).{_BITS}")
+def _compare(name: str, kind: str) -> Form:
+    method = "icmp_signed" if kind[0] == "s" else "icmp_unsigned"
+    relation = (forms.RELATIONS | _UNSIGNED)[name]
+    return Form("pred", (kind, kind), lambda ir, a, b: getattr(ir, method)(relation, a, b))
+
+
+@rule(r"set.(\w+(?:.ftz)?).([su](?:16|32)|f32|b?f16).(\w+(?<!x2))()")
+@rule(r"set.(\w+(?:.ftz)?).([su]32|b?f16x2).(b?f16)(x2)")
+def _set(relation: str, result: str, kind: str, packed: str) -> Form | None:
+    """True is 1.0 in a float, and all ones in an integer."""
+    compare = forms.form_of(f"setp.{relation}.{kind}")
+    if compare is None:
+        return None
+    lane = ("u16" if result[0] in "su" else result[:-2]) if packed else result
+
+    def emit(builder: Any, a: Value, b: Value) -> Value:
+        truth = compare.emit(builder, a, b)
+        if lane[0] in "su":
+            return builder.sext(truth, forms.llvm_type(lane))
+        return narrowed(builder, lane, builder.uitofp(truth, forms.DOUBLE))
+
+    return forms.lanewise(Form(lane, compare.sources, emit), packed)
