@@ -1,13 +1,18 @@
-"""A job in, a stored run out. The Python API, the CLI and the service all come through here."""
+"""Jobs in, a stored run out. The Python API, the CLI and the service all come through here."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
 
 from ulpwatch.engine import environment, results, runner
-from ulpwatch.engine.models import Job
+from ulpwatch.engine.models import Job, LocalJob
 from ulpwatch.engine.settings import Settings
 from ulpwatch.engine.store import Run, Store
-from ulpwatch.reference import formats, functions
-from ulpwatch.subjects import registry
+from ulpwatch.reference import formats
+from ulpwatch.reference.errors import UsageError
+from ulpwatch.subjects import datafiles, registry
 from ulpwatch.subjects.base import Spec
 
 
@@ -18,19 +23,70 @@ def perform(
     specs: Sequence[Spec] | None = None,
 ) -> Run:
     """`specs` stands in for the job's subjects where some are callables and so have no spelling."""
-    cases = [
-        runner.Case(
-            spec, functions.lookup(function), formats.lookup(dtype), job.sweep, job.interval
+    described = job.model_dump(exclude={"labels", "directory"})
+    return _record(_cases(job, specs), described, job.labels, settings, progress)
+
+
+def perform_suite(
+    jobs: Sequence[LocalJob],
+    settings: Settings,
+    progress: runner.Progress | None = None,
+) -> Run:
+    """One run for all of them. Its `job` lists all that they name."""
+    cases = [case for job in jobs for case in _cases(job)]
+    name, count = Counter(map(str, cases)).most_common(1)[0]
+    if count > 1:
+        raise UsageError(
+            f"The suite has {name} twice. To audit it in two ways, spell its path in two ways."
         )
-        for spec in specs or [registry.parse(subject, job.device) for subject in job.subjects]
-        for function in job.functions
-        for dtype in job.dtypes
-    ]
+    described: dict[str, Any] = {
+        key: list(dict.fromkeys(name for job in jobs for name in getattr(job, key)))
+        for key in ("subjects", "functions", "dtypes")
+    }
+    ranges = {job.range for job in jobs}
+    described["sweep"] = " and ".join(dict.fromkeys(case.sweep for case in cases))
+    described["range"] = ranges.pop() if len(ranges) == 1 else None
+    return _record(cases, described, jobs[0].labels, settings, progress)
+
+
+def _cases(job: Job, specs: Sequence[Spec] | None = None) -> list[runner.Case]:
+    local = job if isinstance(job, LocalJob) else LocalJob(**job.model_dump())
+    specs = specs or [registry.parse(each, job.device, local.directory) for each in job.subjects]
+    inputs = Path(local.directory, local.inputs).expanduser().absolute() if local.inputs else None
+    cases = []
+    for spec, function, dtype in product(
+        registry.configured(specs, local.flags, local.signature), job.functions, job.dtypes
+    ):
+        sweep = runner.INPUTS if inputs else job.sweep
+        if spec.kind == "file:":
+            _check_recorded(spec, local)
+            sweep = runner.RECORDED
+        case = runner.Case(
+            spec, local.function(function), formats.lookup(dtype), sweep, local.range_text, inputs
+        )
+        cases.append(case)
+    return cases
+
+
+def _check_recorded(spec: Spec, job: LocalJob) -> None:
+    if job.inputs or spec.device not in (None, job.device):
+        raise UsageError(f"{spec.typed} is a record: it has its own inputs and its own device.")
+    if Path(spec.source).suffix.lower() in datafiles.TEXT and len(job.dtypes) > 1:
+        raise UsageError(f"{spec.typed} does not say its dtype. Name the one that the kernel used.")
+
+
+def _record(
+    cases: list[runner.Case],
+    job: dict[str, Any],
+    labels: dict[str, str],
+    settings: Settings,
+    progress: runner.Progress | None,
+) -> Run:
     store = Store(settings.store)
     with store.staging() as staging:
+        sources = list(map(results.sources, cases))  # before anyone edits them
         outcomes = runner.run(cases, settings.workers, settings.timeout, progress)
-        range_ = None if job.range is None else str(job.range)
-        summary = [results.result(outcome, range_) for outcome in outcomes]
+        summary = list(map(results.result, outcomes, sources))
         return store.publish(
-            staging, job, environment.describe(), summary, results.tables(outcomes)
+            staging, job, labels, environment.describe(), summary, results.tables(outcomes)
         )

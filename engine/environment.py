@@ -1,16 +1,17 @@
 """What a run was measured on. It holds no host name, user name or path."""
 
 import platform
-from importlib import metadata
 from typing import Any
 
 from llvmlite import binding
 
 from ulpwatch.engine import sampling
+from ulpwatch.subjects.base import versions
 
 _PACKAGES = (
     *("ulpwatch", "mpmath", "numpy", "ml_dtypes", "numba", "llvmlite"),
     *("torch", "scipy", "cupy-cuda13x", "nvidia-cuda-nvrtc"),
+    *("jax", "onnxruntime", "triton", "wgpu"),
 )
 
 
@@ -21,7 +22,5 @@ def describe() -> dict[str, Any]:
         "libc": " ".join(platform.libc_ver()).strip(),
         "python": platform.python_version(),
         "standard_sweep_version": sampling.VERSION,
-        "packages": {
-            name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)
-        },
+        "packages": versions(*_PACKAGES),
     }

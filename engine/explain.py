@@ -57,7 +57,7 @@ def explain(
     answers: list[list[Answer]] = [[] for _ in points]
     with pool.slots(1, timeout) as (slot,):
         for spec in specs:
-            task = worker.Task(spec, function.name, fmt.name)
+            task = worker.Task.of(spec, function, fmt)
             for point, truth, found in zip(points, truths, answers, strict=True):
                 found.append(_ask(slot, task, fmt, point, truth))
     return [

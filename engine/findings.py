@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from ulpwatch.engine import regions, tally
@@ -16,10 +16,24 @@ _COARSE = 16  # ULP of the dtype
 _NOT_FINITE = ("nan", "inf", "missed_special")
 
 
-def reproduce(subject: str, function: str, fmt: Format, inputs: list[float]) -> str:
+def reproduce(
+    subject: str,
+    function: str,
+    fmt: Format,
+    inputs: list[float],
+    flags: Sequence[str],
+    signature: str | None,
+    directory: str | None,
+) -> str:
     """The command that shows one input."""
-    point = ",".join(map(fmt.show, inputs))
-    return shlex.join(["ulpwatch", "explain", function, fmt.name, point, "--subject", subject])
+    words = ["ulpwatch", "explain", function, fmt.name, ",".join(map(fmt.show, inputs))]
+    words += ["--subject", subject, *(f"--flag={flag}" for flag in flags)]
+    command = shlex.join([*words, *[f"--signature={signature}"] * bool(signature)])
+    return (
+        command
+        if directory in (None, "", ".")
+        else f"(cd {shlex.quote(str(directory))} && {command})"
+    )
 
 
 def derive(outcome: Outcome) -> Iterator[Finding]:
@@ -65,8 +79,10 @@ def _expected(case: Case, fault: Tally) -> float:
 
 def _witness(case: Case, fault: Tally) -> str:
     inputs, show = [float(fault["x"]), float(fault["x2"])][: case.function.inputs], case.fmt.show
+    spec = case.spec
+    options = (spec.flags, spec.signature, spec.directory)
     return (
         f": {case.function.name}({', '.join(map(show, inputs))}) gives {show(float(fault['y']))}, "
         f"not {show(_expected(case, fault))}. "
-        f"Reproduce: {reproduce(case.spec.typed, case.function.name, case.fmt, inputs)}"
+        f"Reproduce: {reproduce(spec.typed, case.function.name, case.fmt, inputs, *options)}"
     )

@@ -1,7 +1,7 @@
 """A case's running tally: takes outputs in sweep order and sends each to the right pass."""
 
 import math
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,8 @@ class Ledger:
     def __init__(self, function: Function, fmt: Format) -> None:
         self._function, self._fmt = function, fmt
         layout = regions.layout(fmt)
-        self._scene = screen.Scene(
-            table.load(function),
-            shape_of(fmt),
-            judge.Limits(fmt.least_normal, *order.bounds(function, fmt)),
-            layout.edges,
-            *order.stretches(function),
-        )
+        self._edges = layout.edges
+        self._limits = judge.Limits(fmt.least_normal, *order.bounds(function, fmt))
         self._tally = tally.empty(len(layout))
         self._first: Point | None = None
         self._previous: Batch | None = None
@@ -37,7 +32,7 @@ class Ledger:
 
     def add(self, batch: Batch, y: NDArray[Any]) -> None:
         """Judge the outputs for the next batch of the sweep."""
-        if isinstance(batch, Span) and y.dtype == np.float32:
+        if isinstance(batch, Span) and y.dtype == np.float32 and self._function.tabulated:
             self._add_span(batch, y)
         else:
             self._add_each(batch, widen(y))
@@ -54,7 +49,12 @@ class Ledger:
         return self._point(x, self._y_before)
 
     def _point(self, x: float, y: float) -> Point:
-        return Point(x, y, judge.bin_of(self._scene.edges, x))
+        return Point(x, y, judge.bin_of(self._edges, x))
+
+    @cached_property
+    def _scene(self) -> screen.Scene:
+        pieces, stretches = table.load(self._function), order.stretches(self._function)
+        return screen.Scene(pieces, shape_of(self._fmt), self._limits, self._edges, *stretches)
 
     def _add_span(self, span: Span, y: NDArray[np.float32]) -> None:
         scratch = _scratch(Span.BATCH)
@@ -64,7 +64,7 @@ class Ledger:
             x, x_before = (widen(self._fmt.at(span.first + at - back)) for back in (0, 1))
             y_before = np.where(at > 0, widen(y[at - 1]), self._y_before)
             outputs = widen(y[at])
-            reversed_ = tally.reversals(self._function, x_before, y_before, x, outputs)
+            reversed_ = tally.reversals(self._function, self._fmt, x_before, y_before, x, outputs)
             self._count(x, None, outputs, reversed_)
 
     def _add_each(self, batch: Batch, y: Floats) -> None:
@@ -73,12 +73,12 @@ class Ledger:
             self._count(x, others[0], y, np.zeros(len(y), np.bool_))
         else:
             before = np.append(self._last().x, x[:-1]), np.append(self._y_before, y[:-1])
-            self._count(x, None, y, tally.reversals(self._function, *before, x, y))
+            self._count(x, None, y, tally.reversals(self._function, self._fmt, *before, x, y))
 
     def _count(self, x: Floats, x2: Floats | None, y: Floats, reversed_: NDArray[np.bool_]) -> None:
-        x2, scene = oracle.second_input(x, x2), self._scene
+        x2 = oracle.second_input(x, x2)
         for start in range(0, len(x), _SLICE):
             at = slice(start, start + _SLICE)
             truth = oracle.evaluate(self._function, self._fmt, x[at], x2[at])
             inputs = (x[at], x2[at])
-            judge.count(self._tally, scene.edges, scene.limits, inputs, y[at], truth, reversed_[at])
+            judge.count(self._tally, self._edges, self._limits, inputs, y[at], truth, reversed_[at])

@@ -16,7 +16,8 @@ from pydantic import (
 
 from ulpwatch.engine import sweeps
 from ulpwatch.engine.runner import Status
-from ulpwatch.reference import formats, functions
+from ulpwatch.reference import custom, formats, functions
+from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import Fidelity
@@ -52,11 +53,6 @@ class Job(BaseModel):
     def _distinct_subjects(cls, names: list[str]) -> list[str]:
         return list(dict.fromkeys(names))
 
-    @field_validator("functions")
-    @classmethod
-    def _known_functions(cls, names: list[str]) -> list[str]:
-        return list(dict.fromkeys(functions.lookup(name).name for name in names))
-
     @field_validator("dtypes")
     @classmethod
     def _known_dtypes(cls, names: list[str]) -> list[str]:
@@ -66,14 +62,19 @@ class Job(BaseModel):
     def _sweepable(self) -> Self:
         if isinstance(self.range, tuple):
             self.range = "{!r}:{!r}".format(*self.range)
-        for function in map(functions.lookup, self.functions):
+        named = dict.fromkeys(map(self.function, self.functions))
+        self.functions = [function.name for function in named]
+        for function in named:
             for fmt in map(formats.lookup, self.dtypes):
-                sweeps.check(function, fmt, self.sweep, self.interval)
+                sweeps.check(function, fmt, self.sweep, sweeps.parse_range(self.range_text))
         return self
 
+    def function(self, name: str) -> Function:
+        return functions.lookup(name)
+
     @property
-    def interval(self) -> sweeps.Interval | None:
-        return None if self.range is None else sweeps.parse_range(str(self.range))
+    def range_text(self) -> str | None:
+        return None if self.range is None else str(self.range)
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
@@ -82,6 +83,24 @@ class Job(BaseModel):
             return cls(**{name: value for name, value in fields.items() if value is not None})
         except ValidationError as error:
             raise UsageError(complaints(error.errors())) from None
+
+
+class LocalJob(Job):
+    """A job that may also name the user's files, so one that the service never takes."""
+
+    inputs: Name | None = None
+    flags: list[Name] = Field([], max_length=256)
+    signature: Name | None = None
+    directory: str = ""  # what its relative paths start from
+
+    @model_validator(mode="after")
+    def _one_sweep(self) -> Self:
+        if self.inputs and self.sweep != "standard":
+            raise UsageError("A file of inputs takes the place of a sweep. Give one or the other.")
+        return self
+
+    def function(self, name: str) -> Function:
+        return custom.lookup(name, self.directory)
 
 
 def complaints(errors: Sequence[Any]) -> str:
@@ -152,6 +171,13 @@ class Result(BaseModel):
     fault_ranges: list[FaultRange] = []
     findings: list[Finding] = []
     notes: list[str] = []
+    flags: list[str] = []
+    signature: str | None = None
+    directory: str | None = Field(None, description="A suite's folder, where its paths start")
+    source_sha256: str | None = Field(None, description="Of the subject's file")
+    function_sha256: str | None = Field(None, description="Of a user's function's file")
+    inputs_sha256: str | None = Field(None, description="Of the file of inputs")
+    versions: dict[str, str] = Field({}, description="Of the subject's compiler and libraries")
 
 
 class RunHead(BaseModel):

@@ -26,6 +26,10 @@ POLL = 0.1
 _ENVIRONMENT = {
     **{f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR")},
     "VECLIB_MAXIMUM_THREADS": "1",
+    "LP_NUM_THREADS": "1",  # Mesa's
+    "PJRT_NPROC": "1",  # JAX's
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the workers share a GPU
     # Keep each batch's arrays on glibc's heap; mapping them afresh costs more than judging them.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
@@ -39,13 +43,12 @@ class Slot:
         self._tenant: Spec | None = None
 
     def submit(self, spec: Spec | None, code: Callable[..., T], *arguments: Any) -> Future[T]:
-        """A user's code gets a process to itself, so that it cannot affect another subject."""
-        tenant = None if spec is None or spec.built_in else spec
-        if tenant != self._tenant:
+        """Each subject gets a process to itself, so that it cannot affect another."""
+        if spec != self._tenant:
             self.close()
         if self._executor is None:
             self._pulse.write_bytes(worker.PULSE.pack(0))
-            self._tenant = tenant
+            self._tenant = spec
             self._executor = loky.ProcessPoolExecutor(
                 1, initializer=worker.start, initargs=(self._pulse, os.getpid()), env=_ENVIRONMENT
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,35 @@ from ulpwatch.engine.models import FaultRange, Result, Witness
 from ulpwatch.engine.runner import Case, Outcome
 from ulpwatch.engine.tally import FAULTS, SUM_SCALE, Tally
 from ulpwatch.reference import exact
+from ulpwatch.reference.custom import Custom
+from ulpwatch.reference.userfiles import sha256
 
 _FIGURES = ("max_ulp", "mean_ulp", "max_abs", "max_scaled_ulp")
 
 
-def result(outcome: Outcome, range_: str | None) -> Result:
+def sources(case: Case) -> dict[str, Any]:
+    """What the case is made from, as fields of its result."""
+    spec, function = case.spec, case.function
+    return {
+        "flags": spec.flags,
+        "signature": spec.signature,
+        "directory": None if spec.directory in ("", ".") else spec.directory,
+        "source_sha256": sha256(spec.source) if Path(spec.source).is_absolute() else None,
+        "function_sha256": function.sha256 if isinstance(function, Custom) else None,
+        "inputs_sha256": sha256(case.inputs),
+    }
+
+
+def result(outcome: Outcome, made_from: dict[str, Any]) -> Result:
     case, setting = outcome.case, outcome.setting
     fields: dict[str, Any] = {
         **_names(case),
         "sweep": case.sweep,
-        "range": range_,
+        "range": case.range,
+        **made_from,
         "status": outcome.status,
         "reason": outcome.reason,
-        **(vars(setting) if setting else {"device": case.spec.device}),
+        **(vars(setting.noting(*outcome.notes)) if setting else {"device": case.spec.device}),
     }
     if outcome.status != "ok":
         return Result(**fields)

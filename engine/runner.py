@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ulpwatch.engine import pool, regions, sweeps, tally, worker
-from ulpwatch.engine.sweeps import Batch, Interval
+from ulpwatch.engine import pool, regions, replay, sweeps, tally, worker
+from ulpwatch.engine.sweeps import Batch
 from ulpwatch.engine.tally import Part, Point, Tally
 from ulpwatch.reference.definition import Function
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.errors import SubjectError, UnsupportedError, UsageError
 from ulpwatch.reference.formats import Format
 from ulpwatch.subjects.base import Setting, Spec
 
@@ -17,6 +18,7 @@ Status = Literal["ok", "unsupported", "error"]
 Progress = Callable[[float, str], None]
 """Given the share done and the case in hand, several times a second. It may raise to stop."""
 DEFAULT_TIMEOUT = 60.0
+INPUTS, RECORDED = "inputs", "recorded"  # the sweeps that come from a file
 _GPU_SLOTS = 4  # each process holds its own CUDA context, some hundred MB of the card's memory
 
 
@@ -25,10 +27,19 @@ class Case(NamedTuple):
     function: Function
     fmt: Format
     sweep: str = "standard"
-    interval: Interval | None = None
+    range: str | None = None
+    inputs: Path | None = None
 
     def __str__(self) -> str:
         return f"{self.spec.typed} {self.function.name} {self.fmt.name}"
+
+    def plan(self) -> sweeps.Sweep:
+        interval = sweeps.parse_range(self.range)
+        if self.sweep == RECORDED:
+            return replay.of_outputs(self.spec, self.function, self.fmt, interval)
+        if self.inputs:
+            return replay.of_inputs(self.inputs, self.function, self.fmt, interval)
+        return sweeps.plan(self.function, self.fmt, self.sweep, interval)
 
 
 @dataclass
@@ -41,6 +52,7 @@ class Outcome:
     reason: str | None = None
     setting: Setting | None = None
     exhaustive: bool = False
+    notes: tuple[str, ...] = ()
     _chunks: int = 1
     _absorbed: int = 0
     _early: dict[int, Part] = field(default_factory=dict)
@@ -52,15 +64,24 @@ class Outcome:
 
     def chunks(self) -> Iterator[tuple[int, Batch]]:
         """Its chunks, until one fails."""
-        sweep = sweeps.plan(*self.case[1:])
-        self.exhaustive, self._chunks = sweep.exhaustive, len(sweep.chunks)
+        try:
+            sweep = self.case.plan()
+        except (SubjectError, UnsupportedError) as error:
+            self.fail(error)
+            return iter(())
+        self.exhaustive, self.notes, self._chunks = sweep.exhaustive, sweep.notes, len(sweep.chunks)
         return (item for item in enumerate(sweep.chunks) if self.status == "ok")
+
+    def fail(self, error: Exception) -> None:
+        if self.status == "ok":
+            self.status = "unsupported" if isinstance(error, UnsupportedError) else "error"
+            self.reason = str(error)
 
     def receive(self, number: int, part: Part) -> None:
         self._early[number] = part
         while self._absorbed in self._early:
             part = self._early.pop(self._absorbed)
-            tally.absorb(self.bins, part, self.case.function, self._last)
+            tally.absorb(self.bins, part, self.case.function, self.case.fmt, self._last)
             self._absorbed, self._last = self._absorbed + 1, part.last
 
 
@@ -91,7 +112,7 @@ def run(
                 if slot is None:
                     break
                 if outcome.status == "ok":
-                    task = worker.Task(spec, function.name, fmt.name)
+                    task = worker.Task.of(spec, function, fmt)
                     future = slot.submit(spec, worker.judge_chunk, task, chunk)
                     running[slot] = _Running(future, outcome, number)
                 upcoming = next(queue, None)
@@ -116,9 +137,7 @@ def _collect(slot: pool.Slot, job: _Running) -> None:
     outcome = job.outcome
     try:
         outcome.setting, part = slot.result(job.future)
-    except (SubjectError, UnsupportedError) as error:
-        if outcome.status == "ok":
-            outcome.status = "error" if isinstance(error, SubjectError) else "unsupported"
-            outcome.reason = str(error)
+    except (SubjectError, UnsupportedError, UsageError) as error:  # the last from a user's function
+        outcome.fail(error)
     else:
         outcome.receive(job.number, part)

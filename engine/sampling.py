@@ -131,7 +131,7 @@ def _landmarks(function: Function, fmt: Format) -> Floats:
             onsets = (top / 2, mp.sqrt(top), mp.cbrt(top), mp.log(top), mp.log(top) / 2)
             marks += [sign * onset for onset in onsets for sign in (1, -1) if onset < fmt.largest]
         for sign, limit in zip((-1, 1), function.limits, strict=True):
-            if limit == 0:
+            if limit == 0 and function.tabulated:
                 levels = (mp.mpf(fmt.least_normal), mp.mpf(fmt.least) / 2)
                 marks += [sign * _falls_to(function.value, sign, level) for level in levels]
     return np.sort(np.array([float(mark) for mark in marks]))

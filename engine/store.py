@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ulpwatch.engine.models import Job, Result, RunDocument, RunHead
+from ulpwatch.engine.models import Result, RunDocument, RunHead
 from ulpwatch.engine.tally import FAULTS
 from ulpwatch.reference.errors import NotFoundError, StoreError
 
@@ -42,7 +42,8 @@ _NOT_TEXT = {
     "faults": pa.struct([(name, pa.int64()) for name in FAULTS]),
     "fault_ranges": pa.list_(pa.struct([*_texts("fault", "low", "high"), ("witness", _WITNESS)])),
     "findings": pa.list_(pa.struct(_texts("kind", "severity", "message"))),
-    "notes": pa.list_(pa.string()),
+    **dict.fromkeys(("notes", "flags"), pa.list_(pa.string())),
+    "versions": pa.map_(pa.string(), pa.string()),
 }
 _SUMMARY = pa.schema([(name, _NOT_TEXT.get(name, pa.string())) for name in Result.model_fields])
 
@@ -116,7 +117,8 @@ class Store:
     def publish(
         self,
         staging: Path,
-        job: Job,
+        job: dict[str, Any],
+        labels: dict[str, str],
         environment: dict[str, Any],
         results: list[Result],
         tables: dict[str, pd.DataFrame],
@@ -127,8 +129,8 @@ class Store:
             # Ids sort by time, to 1/65,536 s.
             id=f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 2**16 // 10**6:04x}{secrets.token_hex(2)}",
             created=now.isoformat(timespec="seconds"),
-            labels=job.labels,
-            job=job.model_dump(exclude={"labels"}),
+            labels=labels,
+            job=job,
             statuses=Counter(result.status for result in results),
             environment=environment,
             results=results,
@@ -173,6 +175,7 @@ class Store:
             rows = pq.ParquetFile(folder / "summary.parquet").read().to_pylist()
             for row in rows:
                 row["faults"] = {name: count for name, count in row["faults"].items() if count}
+                row["versions"] = dict(row["versions"])
             return Run(RunDocument(**manifest, results=rows), folder)
 
     @contextmanager

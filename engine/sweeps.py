@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from ulpwatch.engine import sampling
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import UsageError, unknown
-from ulpwatch.reference.formats import Format, Ordinals, parse_number
+from ulpwatch.reference.formats import Floats, Format, Ordinals, parse_number
 
 SWEEPS = ("standard", "exhaustive")
 MOST_INPUTS = 2**32
+_MOST_BY_MPMATH = 2**26  # some hours of a core
 _WHOLE = 2**16  # `standard` takes every input where there are no more than this
 
 Interval = tuple[float, float]
@@ -60,13 +61,15 @@ class Listed:
 
     BATCH: ClassVar[int] = 2**16
     ordinals: Ordinals
+    outputs: Floats | None = None  # if they were recorded, and no subject is to be called
 
     @property
     def size(self) -> int:
         return int(self.ordinals.shape[1])
 
     def split(self, size: int) -> Iterator["Listed"]:
-        return (Listed(self.ordinals[:, at : at + size]) for at in range(0, self.size, size))
+        for at in (slice(start, start + size) for start in range(0, self.size, size)):
+            yield Listed(self.ordinals[:, at], None if self.outputs is None else self.outputs[at])
 
     def inputs(self, fmt: Format) -> list[NDArray[Any]]:
         return [fmt.at(row) for row in self.ordinals]
@@ -103,6 +106,7 @@ Batch = Span | Listed | Grid
 class Sweep:
     chunks: tuple[Batch, ...]
     exhaustive: bool  # every input of the range
+    notes: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -116,8 +120,10 @@ def lookup(name: str) -> str:
     return spelt
 
 
-def parse_range(text: str) -> Interval:
+def parse_range(text: str | None) -> Interval | None:
     """`LO:HI`, both included. An empty side is open."""
+    if text is None:
+        return None
     sides = text.split(":")
     if len(sides) != 2:
         raise UsageError(f"A range is LO:HI, such as -6:6 or 0x1p-10:1, not {text[:80]!r}.")
@@ -146,10 +152,11 @@ def check(function: Function, fmt: Format, sweep: str, interval: Interval | None
         if low > high:
             raise UsageError(f"No {fmt.name} value lies in the range {ends[0]}:{ends[1]}.")
         axis = Span(low, high - low + 1)
-    if sweep == "exhaustive" and axis.size**function.inputs > MOST_INPUTS:
+    most = MOST_INPUTS if function.tabulated else _MOST_BY_MPMATH
+    if sweep == "exhaustive" and axis.size**function.inputs > most:
         raise UsageError(
             f"An exhaustive sweep of {function.name} in {fmt.name} has "
-            f"{axis.size**function.inputs:.3g} inputs, and the limit is 2^32. "
+            f"{axis.size**function.inputs:.3g} inputs, and the limit is 2^{most.bit_length() - 1}. "
             "Narrow it with a range, name a smaller dtype, or use the standard sweep."
         )
     return axis
@@ -162,7 +169,12 @@ def plan(function: Function, fmt: Format, sweep: str, interval: Interval | None)
     if sweep == "standard" and everything > _WHOLE:
         sample = sampling.singles if function.inputs == 1 else sampling.pairs
         listed = Listed(sample(function, fmt, axis.first, axis.first + axis.size - 1))
-        return Sweep(tuple(listed.split(2**18)), listed.size == everything)
+        return Sweep(chunked(listed, function, 2**18), listed.size == everything)
     if function.inputs == 2:
         return Sweep(tuple(Grid(axis, 0, everything).split(2**21)), True)
-    return Sweep(tuple(axis.split(2**25 if fmt.bits == 32 else 2**21)), True)
+    return Sweep(chunked(axis, function, 2**25 if fmt.bits == 32 else 2**21), True)
+
+
+def chunked(inputs: Span | Listed, function: Function, size: int) -> tuple[Batch, ...]:
+    """Where mpmath judges every input, a chunk is small, so that all cores get some."""
+    return tuple(inputs.split(size if function.tabulated else 2**14))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ulpwatch.reference import order
 from ulpwatch.reference.definition import Function
-from ulpwatch.reference.formats import Floats
+from ulpwatch.reference.formats import Floats, Format
 
 FAULTS = (
     "nan",
@@ -73,20 +73,20 @@ class Part(NamedTuple):
 
 
 def reversals(
-    function: Function, x_before: Floats, y_before: Floats, x: Floats, y: Floats
+    function: Function, fmt: Format, x_before: Floats, y_before: Floats, x: Floats, y: Floats
 ) -> NDArray[np.bool_]:
     """Where y moves against the true direction. The fault counts at the greater input."""
-    way = order.directions(function, x_before, x)
+    way = order.directions(function, fmt, x_before, x)
     return ((way > 0) & (y < y_before)) | ((way < 0) & (y > y_before))
 
 
-def absorb(tally: Tally, part: Part, function: Function, before: Point | None) -> None:
+def absorb(tally: Tally, part: Part, function: Function, fmt: Format, before: Point | None) -> None:
     """Add a part to a case's tally. `before` is where the part before it ended."""
     tally[part.bins] = combine(np.stack([tally[part.bins], part.rows]))
     x, y, number = part.first
     if before is None or function.inputs == 2:
         return
-    if reversals(function, *np.array([[before.x], [before.y], [x], [y]]))[0]:
+    if reversals(function, fmt, *np.array([[before.x], [before.y], [x], [y]]))[0]:
         seam = empty(1)
         seam["faults"][0, FAULTS.index("non_monotonic")] = (1, x, x, abs(x), x, -0.0, y)
         tally[number] = total(np.append(tally[number], seam))

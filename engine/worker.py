@@ -11,6 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import chdir
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -19,11 +20,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpwatch.engine.sweeps import Batch
+from ulpwatch.engine.sweeps import Batch, Listed
 from ulpwatch.engine.tally import Part
-from ulpwatch.reference import formats, functions
+from ulpwatch.reference import custom, formats
+from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
-from ulpwatch.subjects import registry
+from ulpwatch.subjects import recorded, registry
 from ulpwatch.subjects.base import Kernel, Setting, Spec
 
 T = TypeVar("T")
@@ -39,6 +41,10 @@ class Task:
     spec: Spec
     function: str
     dtype: str
+
+    @classmethod
+    def of(cls, spec: Spec, function: Function, fmt: formats.Format) -> "Task":
+        return cls(spec, function.spelling or function.name, fmt.name)
 
 
 class _Watch:
@@ -94,7 +100,11 @@ def judge_chunk(task: Task, chunk: Batch) -> tuple[Setting, Part]:
     from ulpwatch.engine.ledger import Ledger  # Numba is slow to import, and the parent needs none
 
     fmt = formats.lookup(task.dtype)
-    kernel, ledger = _load(task), Ledger(functions.lookup(task.function), fmt)
+    ledger = Ledger(custom.lookup(task.function), fmt)
+    if isinstance(chunk, Listed) and chunk.outputs is not None:
+        ledger.add(chunk, fmt.narrow(chunk.outputs))
+        return recorded.SETTING, ledger.part()
+    kernel = _load(task)
     for batch in chunk.split(chunk.BATCH):
         ledger.add(batch, _call(kernel, batch.inputs(fmt)))
     return kernel.setting, ledger.part()
@@ -111,14 +121,11 @@ def describe(kind: str) -> str:
 
 @lru_cache(maxsize=1)
 def _load(task: Task) -> Kernel:
+    function, fmt = custom.lookup(task.function), formats.lookup(task.dtype)
+
     def load() -> Kernel:
-        function, fmt = functions.lookup(task.function), formats.lookup(task.dtype)
-        try:
-            adapter = registry.adapter(task.spec.kind)
-        except ModuleNotFoundError as error:
-            install = registry.KINDS[task.spec.kind].install
-            raise UnsupportedError(f"{error.name} is not installed. Run: {install}") from error
-        return adapter.load(task.spec, function, fmt)
+        with chdir(task.spec.directory or "."):
+            return registry.adapter(task.spec.kind).load(task.spec, function, fmt)
 
     faulthandler.disable()
     return _watch.call(load, grace=LOADING_GRACE)

@@ -1,6 +1,6 @@
 """All of the code that needs a GPU: finding one, and launching a kernel on it through CuPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache
 from tempfile import NamedTemporaryFile
@@ -31,17 +31,28 @@ def name_of(index: int) -> str:
     return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
 
 
+def architecture_of(index: int) -> str:
+    import cupy
+
+    return f"sm_{cupy.cuda.Device(index).compute_capability}"
+
+
+def _kernel(cubin: bytes, entry: str) -> Any:
+    import cupy
+
+    # CuPy would compile with -ftz=true, and an older driver rejects new PTX: so it gets a cubin.
+    with NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return cupy.RawModule(path=file.name).get_function(entry)  # loads it now
+
+
 @cache
 def _load(program: Program, index: int) -> tuple[Any, int]:
     import cupy
 
-    # CuPy would compile with -ftz=true, and an older driver rejects new PTX: so it gets a cubin.
-    device = cupy.cuda.Device(index)
-    with NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(program.code(f"sm_{device.compute_capability}"))
-        file.flush()
-        kernel = cupy.RawModule(path=file.name).get_function(ENTRY)  # loads it now
-    return kernel, device.attributes["MultiProcessorCount"] * _BLOCKS_PER_MULTIPROCESSOR
+    most = cupy.cuda.Device(index).attributes["MultiProcessorCount"] * _BLOCKS_PER_MULTIPROCESSOR
+    return _kernel(program.code(architecture_of(index)), ENTRY), most
 
 
 def launch(
@@ -70,3 +81,22 @@ def run(program: Program, index: int, *inputs: NDArray[Any]) -> NDArray[Any]:
         launch(program, (there[0].data.ptr, there[-1].data.ptr, y.data.ptr, y.size, y.size), index)
         output: NDArray[Any] = y.get().view(program.fmt.dtype)
     return output
+
+
+def launcher(cubin: bytes, entry: str, index: int) -> Callable[[Sequence[Any], int, int], None]:
+    """Launches any kernel on host arrays, which are copied there and back, and on scalars' bits."""
+    import cupy
+
+    with cupy.cuda.Device(index):
+        kernel = _kernel(cubin, entry)
+
+    def call(arguments: Sequence[Any], grid: int, block: int) -> None:
+        with cupy.cuda.Device(index):
+            here = [each.view("u1") if isinstance(each, np.ndarray) else each for each in arguments]
+            there = [cupy.asarray(a) if isinstance(a, np.ndarray) else np.uint64(a) for a in here]
+            kernel((grid,), (block,), tuple(there))
+            for host, device in zip(here, there, strict=True):
+                if isinstance(host, np.ndarray):
+                    host[:] = device.get()
+
+    return call

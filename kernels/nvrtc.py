@@ -81,7 +81,9 @@ def assemble(ptx: str, architecture: str, file: str) -> bytes:
     try:
         handle = nvjitlink.create(1, [f"-arch={architecture}"])
     except DynamicLibNotFoundError as error:
-        raise ModuleNotFoundError(name="nvidia-nvjitlink") from error
+        raise UnsupportedError(
+            "ptxas is not installed. Run: pip install nvidia-nvjitlink"
+        ) from error
     try:
         text = ptx.encode() + b"\0"
         nvjitlink.add_data(handle, nvjitlink.InputType.PTX, text, len(text), file)

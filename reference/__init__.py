@@ -12,9 +12,9 @@ __all__ = ["rounded"]
 
 def rounded(function: str, dtype: Any, x: ArrayLike, x2: ArrayLike | None = None) -> NDArray[Any]:
     """The correctly rounded `function(x)`, as an array of `dtype` with the shape of `x`."""
-    from ulpwatch.reference import formats, functions, oracle
+    from ulpwatch.reference import custom, formats, oracle
 
-    definition, fmt = functions.lookup(function), formats.lookup(dtype)
+    definition, fmt = custom.lookup(function), formats.lookup(dtype)
     inputs = oracle.arguments(definition, fmt, x, x2)
     truth = oracle.evaluate(definition, fmt, *(column.ravel() for column in inputs))
     return fmt.narrow(truth.rounded).reshape(inputs[0].shape)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from mpmath import mp
 
@@ -60,6 +60,12 @@ class Function:
     rough_turns: tuple[float, ...] = ()  # minima and maxima, in ascending order
     derivative_of: "Function | None" = None
     inputs: int = 1  # with 2, the formula applies to their exact sum
+    spelling: str = ""  # where a worker finds it, if not by its name
+    tabulated: ClassVar[bool] = True  # whether the fast oracle serves it
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return ("x", "x2")[: self.inputs]
 
     def line(self, x: Real) -> Line:
         asymptote = self._asymptote(x)

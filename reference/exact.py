@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import singledispatch
 from typing import NamedTuple
 
 from mpmath import mp
@@ -39,13 +40,14 @@ def fraction(value: Real) -> Fraction:
     return (-1 if sign else 1) * int(significand) * Fraction(2) ** int(exponent)
 
 
+@singledispatch
 def evaluate(function: Function, fmt: Format, x: float, x2: float = -0.0) -> Exact:
     """`function(x + x2)`. Adding the default changes nothing, not even a zero's sign."""
     with precision(53):
         total = mp.fadd(x, x2, exact=True)
-        constant = constant_at(function, total, math.copysign(1, x + x2))
-        if constant is not None:
-            return _constant(fmt, constant)
+        known = constant_at(function, total, math.copysign(1, x + x2))
+        if known is not None:
+            return constant(fmt, known)
         line = function.line(total)
         lead = mp.fadd(line.offset, mp.fmul(line.slope, total, exact=True), exact=True)
     base = fraction(lead)
@@ -59,7 +61,11 @@ def evaluate(function: Function, fmt: Format, x: float, x2: float = -0.0) -> Exa
         if below == above and doubt <= Fraction(2) ** (below[1] - 30):
             break
         coarse = fine
-    value = base + fine
+    return placed(fmt, lead, remainder)
+
+
+def placed(fmt: Format, lead: Real, remainder: Real) -> Exact:
+    value = fraction(lead) + fraction(remainder)
     rounded, exponent = fmt.round_exact(value), fmt.ulp_exponent(value)
     gap = value - Fraction(rounded) if math.isfinite(rounded) else Fraction(0)
     return Exact(lead, remainder, rounded, exponent, float(gap / Fraction(2) ** exponent))
@@ -93,7 +99,7 @@ def _place(fmt: Format, value: Fraction) -> tuple[str, int]:
     return fmt.round_exact(value).hex(), fmt.ulp_exponent(value)
 
 
-def _constant(fmt: Format, value: float) -> Exact:
+def constant(fmt: Format, value: float) -> Exact:
     finite = math.isfinite(value)
     rounded = math.copysign(fmt.overflow, value) if math.isinf(value) else value
     exponent = fmt.ulp_exponent(Fraction(value) if finite else Fraction(0))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ulpwatch.reference import exact, table
 from ulpwatch.reference.compiled import jit
+from ulpwatch.reference.custom import Custom
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.formats import Floats, Format
@@ -55,14 +56,21 @@ def evaluate(function: Function, fmt: Format, x: Floats, x2: Floats | None = Non
         np.empty(n, np.int64),
         np.empty(n, np.bool_),
     )
-    _from_table(table.load(function), shape_of(fmt), x, x2, truth)
+    if function.tabulated:
+        _from_table(table.load(function), shape_of(fmt), x, x2, truth)
+    else:
+        truth.by_table[:], truth.condition[:] = False, math.nan
     for i in np.flatnonzero(~truth.by_table):
         value = exact.evaluate(function, fmt, float(x[i]), float(x2[i]))
         truth.rounded[i], truth.offset[i] = value.rounded, value.offset
         truth.ulp_exponent[i] = value.ulp_exponent
         if math.isnan(truth.condition[i]):
-            condition = exact.condition(function, float(x[i]), float(x2[i]))
-            truth.condition[i], truth.condition_exponent[i] = mp.frexp(condition)
+            if isinstance(function, Custom):
+                condition = function.condition(fmt, float(x[i]))
+            else:
+                condition = exact.condition(function, float(x[i]), float(x2[i]))
+            size, exponent = mp.frexp(condition)
+            truth.condition[i], truth.condition_exponent[i] = size, max(min(exponent, 9999), -9999)
     return truth
 
 

@@ -30,8 +30,15 @@ def stretches(function: Function) -> tuple[Floats, Floats]:
     return np.array(cuts), np.array([0.0, *ways, 0.0])
 
 
-def directions(function: Function, before: Floats, after: Floats) -> Floats:
+def directions(function: Function, fmt: Format, before: Floats, after: Floats) -> Floats:
     """The sign of f(after) - f(before), where before < after and both are in the domain; else 0."""
+    if not function.tabulated:
+        return np.array(
+            [
+                _direction(function, fmt, *pair)
+                for pair in zip(before.tolist(), after.tolist(), strict=True)
+            ]
+        )
     cuts, ways = stretches(function)
     valid = (before < after) & (before >= cuts[0]) & (after <= cuts[-1])
     stretch = np.searchsorted(cuts[1:-1], before, "left")
@@ -41,6 +48,16 @@ def directions(function: Function, before: Floats, after: Floats) -> Floats:
             low, high = (_value(function, float(x)) for x in (before[i], after[i]))
             result[i] = mp.sign(high - low)
     return result
+
+
+def _direction(function: Function, fmt: Format, before: float, after: float) -> float:
+    """From the two values themselves."""
+    low, high = (exact.evaluate(function, fmt, x) for x in (before, after))
+    with precision(53):
+        # Where no precision tells them apart, the function is still closing in on its line.
+        closing = -high.remainder * math.copysign(1, after)
+        change = (high.lead - low.lead) or closing
+    return float(mp.sign(change)) if before < after and not mp.isnan(change) else 0.0
 
 
 def _value(function: Function, x: float) -> Real:

@@ -52,6 +52,8 @@ def extent(result: Result, fault: FaultRange) -> str:
 
 def where(result: Result) -> str:
     """The device, and how far an emulated figure can be trusted."""
+    if result.device == "recorded":
+        return "the device that recorded it"
     how = {
         "native": "",
         "exact": ", emulated exactly (IEEE instructions only)",
@@ -65,3 +67,16 @@ def where(result: Result) -> str:
 def assumptions(result: Result) -> str:
     listed = "; ".join(f"{each.instruction} ({each.bound})" for each in result.approximations)
     return f"Modelled, not measured on a GPU. The model has to assume: {listed}."
+
+
+def provenance(result: Result) -> list[str]:
+    """What was swept, and how the subject was built."""
+    facts = [
+        f"sweep {result.sweep}",
+        *[f"range {result.range}"] * bool(result.range),
+        *result.flags,
+    ]
+    facts += [f"signature {result.signature}"] * bool(result.signature)
+    facts += [f"{name} {version[:40]}" for name, version in result.versions.items()]
+    hashes = {name: getattr(result, f"{name}_sha256") for name in ("source", "function", "inputs")}
+    return facts + [f"{name} sha256 {digest[:12]}" for name, digest in hashes.items() if digest]

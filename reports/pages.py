@@ -67,12 +67,12 @@ def run(stored: Run, function: str | None, dtype: str | None) -> str:
         table[(table["function"] == first.function) & (table["dtype"] == first.dtype)]
         for table in (stored.bins, stored.worst)
     )
-    subjects, fmt = stored.document.job["subjects"], formats.lookup(first.dtype)
+    subjects, fmt = [result.subject for result in chosen], formats.lookup(first.dtype)
     return _render(
         "run.html",
         run=stored,
         chosen=first,
-        formula=functions.lookup(first.function).formula,
+        formula=getattr(functions.FUNCTIONS.get(first.function), "formula", ""),
         cases=[(result, _worst(worst, result)) for result in chosen],
         figure=chart.figure(bins, subjects, fmt) if len(bins) else None,
         floor=chart.FLOOR,
@@ -97,9 +97,10 @@ def _grade(result: Result) -> str:
 
 
 def _worst(table: pd.DataFrame, result: Result) -> list[dict[Any, Any]]:
-    fmt, arity = formats.lookup(result.dtype), functions.lookup(result.function).inputs
+    fmt, arity = formats.lookup(result.dtype), 2 if result.worst and result.worst.x2 else 1
+    options = (result.flags, result.signature, result.directory)
     rows = table[table["subject"] == result.subject].head(_WORST_SHOWN).to_dict("records")
     for row in rows:
         row["inputs"] = [row["x"], row["x2"]][:arity]
-        row["command"] = reproduce(result.subject, result.function, fmt, row["inputs"])
+        row["command"] = reproduce(result.subject, result.function, fmt, row["inputs"], *options)
     return rows

@@ -1,8 +1,12 @@
 """What every adapter is given, and what it gives back."""
 
 import platform
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from importlib import metadata
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
@@ -12,6 +16,7 @@ from ulpwatch.reference.errors import SubjectError
 from ulpwatch.reference.formats import Format
 
 Fidelity = Literal["native", "exact", "modelled"]
+_MOST_LISTED = 60
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,9 @@ class Spec:
     name: str = ""
     device: str | None = None  # "cpu" or "cuda:N"; None takes the GPU where there is one
     pickled: bytes = field(default=b"", repr=False)
+    flags: tuple[str, ...] = ()  # for its compiler
+    signature: str | None = None  # what each parameter is, where that is not clear
+    directory: str = ""  # what relative paths start from, if not the working directory
 
     @property
     def built_in(self) -> bool:
@@ -44,6 +52,33 @@ class Spec:
             )
         return index
 
+    def text(self) -> str:
+        return self.content().decode("utf-8-sig", errors="replace")
+
+    def content(self) -> bytes:
+        try:
+            return Path(self.source).read_bytes()
+        except OSError as error:
+            raise SubjectError(f"Cannot read {self.source}: {error.strerror}.") from None
+
+    def missing(self, names: Iterable[str]) -> SubjectError:
+        """The error for a NAME that the source lacks. It lists those that it has."""
+        listed = list(dict.fromkeys(names))
+        nearest = get_close_matches(self.name, listed, n=3)
+        hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+        shown = ", ".join(listed[:_MOST_LISTED]) + ", ..." * (len(listed) > _MOST_LISTED)
+        return SubjectError(
+            f"{self.source} has no {self.name!r}.{hint} It has: {shown or 'no function'}."
+        )
+
+    def definitions(self, *others: str) -> dict[str, str]:
+        """Each `-DNAME=VALUE`, for a compiler that takes no flag but those and the `others`."""
+        found = [re.fullmatch(r"-D(\w+)(?:=(.*))?", f) for f in self.flags if f not in others]
+        if not all(found):
+            taken = " and ".join(("-DNAME=VALUE", *others))
+            raise SubjectError(f"{self.kind} subjects take no flag but {taken}.")
+        return {each[1]: each[2] or "1" for each in found if each}
+
     def require_cpu(self) -> None:
         if self.device not in (None, "cpu"):
             raise SubjectError(
@@ -60,6 +95,15 @@ class Setting:
     fidelity: Fidelity = "native"
     approximations: tuple[dict[str, Any], ...] = ()  # what makes it `modelled`
     notes: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)  # of its compiler and libraries
+
+    def noting(self, *notes: str) -> "Setting":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def versions(*packages: str) -> dict[str, str]:
+    """Of those that are installed."""
+    return {name: found.version for name in packages for found in metadata.distributions(name=name)}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,25 +15,32 @@ from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.subjects.base import Kernel, Setting, Spec
 
-_C_TYPES = {4: ("f", ctypes.c_float), 8: ("", ctypes.c_double)}
+SUFFIXES = {32: "f", 64: ""}
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     spec.require_cpu()
-    if fmt.dtype.itemsize not in _C_TYPES:
+    if fmt.bits not in SUFFIXES:
         raise UnsupportedError(f"libm has no {fmt.name} functions, only float32 and float64.")
-    suffix, c_type = _C_TYPES[fmt.dtype.itemsize]
+    suffix = SUFFIXES[fmt.bits]
     routine = getattr(_library(), function.name + suffix, None)
     if routine is None:
         raise UnsupportedError(f"libm has no {function.name}{suffix}.")
-    routine.argtypes, routine.restype = [c_type], c_type
+    name = f"{platform.machine()}, {describe()}"
+    return Kernel(looped(routine, fmt, 1), Setting(device_name=name, versions={"libc": describe()}))
 
-    def run(x: NDArray[Any]) -> NDArray[Any]:
-        y = np.empty_like(x)
-        _apply(routine, x, y)
+
+def looped(routine: Any, fmt: Format, count: int) -> Callable[..., NDArray[Any]]:
+    """A scalar function of `count` floats or doubles, as a function of arrays."""
+    c_type = np.ctypeslib.as_ctypes_type(fmt.dtype)
+    typed = ctypes.cast(routine, ctypes.CFUNCTYPE(c_type, *[c_type] * count))
+
+    def run(*inputs: NDArray[Any]) -> NDArray[Any]:
+        y = np.empty_like(inputs[0])
+        (_apply if count == 1 else _apply_to_pairs)(typed, *inputs, y)
         return y
 
-    return Kernel(run, Setting(device_name=f"{platform.machine()}, {describe()}"))
+    return run
 
 
 def describe() -> str:
@@ -47,3 +55,9 @@ def _library() -> ctypes.CDLL:
 def _apply(routine: Any, x: NDArray[Any], y: NDArray[Any]) -> None:
     for i in range(len(x)):
         y[i] = routine(x[i])
+
+
+@jit
+def _apply_to_pairs(routine: Any, x: NDArray[Any], x2: NDArray[Any], y: NDArray[Any]) -> None:
+    for i in range(len(x)):
+        y[i] = routine(x[i], x2[i])

@@ -1,13 +1,21 @@
 """`ulpwatch`: our own CUDA kernels."""
 
-from ulpwatch.kernels import catalogue
+from functools import partial
+
+from ulpwatch.kernels import arrays, catalogue, gpu, nvrtc
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.formats import Format
-from ulpwatch.subjects import programs
-from ulpwatch.subjects.base import Kernel, Spec
+from ulpwatch.subjects import devices
+from ulpwatch.subjects.base import Kernel, Spec, versions
 
-describe = programs.describe
+describe = devices.describe
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
-    return programs.load(spec, catalogue.program(function.name, fmt))
+    program, index = catalogue.program(function.name, fmt), spec.gpu(gpu.count)
+    used = {**versions("ulpwatch"), "nvrtc": nvrtc.version()}
+    if index is not None:
+        return Kernel(partial(gpu.run, program, index), devices.native(index, used))
+    return Kernel(
+        partial(arrays.emulate, program), devices.emulated(arrays.emulated(program), used)
+    )

@@ -3,26 +3,25 @@
 import pickle
 import platform
 import sys
-from collections.abc import Callable
-from difflib import get_close_matches
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
-from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ulpwatch.reference import exact, userfiles
 from ulpwatch.reference.definition import Function
-from ulpwatch.reference.errors import SubjectError
-from ulpwatch.reference.formats import Format
-from ulpwatch.subjects.base import Kernel, Spec
+from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.formats import Format, widen
+from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     spec.require_cpu()
-    return Kernel(resolve(spec))
+    return Kernel(resolve(spec), Setting(versions=versions("numpy")))
 
 
 def describe() -> str:
@@ -35,9 +34,8 @@ def resolve(spec: Spec) -> Callable[..., Any]:
     found: Any = pickle.loads(spec.pickled) if spec.pickled else _import(spec.source)
     for part in () if spec.pickled else spec.name.split("."):
         if not hasattr(found, part):
-            nearest = get_close_matches(part, dir(found), n=3)
-            hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
-            raise SubjectError(f"{spec.source} has no {spec.name!r}.{hint}")
+            public = (name for name in dir(found) if not name.startswith("_"))
+            raise spec.missing(name for name in public if callable(getattr(found, name, None)))
         found = getattr(found, part)
     if not callable(found):
         raise SubjectError(f"{spec.name} is a {type(found).__name__}, which cannot be called.")
@@ -53,12 +51,32 @@ def _import(source: str) -> Any:
         return import_module(source)
     if not path.is_file():
         raise SubjectError(f"There is no file {path}.")
-    sys.path.insert(0, str(path.parent))
-    sys.dont_write_bytecode = True  # a stale .pyc, keyed by size and second, would hide an edit
-    name = f"ulpwatch_subject_{path.stem}"
-    loader = SourceFileLoader(name, source)
-    module_spec = spec_from_loader(name, loader)
-    assert module_spec is not None
-    module = sys.modules[name] = module_from_spec(module_spec)
-    loader.exec_module(module)
-    return module
+    return userfiles.execute(path)
+
+
+def is_forward_pass(run: Callable[..., NDArray[Any]], function: Function, fmt: Format) -> bool:
+    """For a `_grad` function: whether the callable is nearer to the undifferentiated one."""
+    if function.derivative_of is None:
+        return False
+    points = [0.0, 4.0, 8.0]
+    y = widen(run(fmt.narrow(np.resize(points, 256)))).ravel()
+    forward, gradient = (
+        sum(abs(a - exact.evaluate(f, fmt, x).rounded) for x, a in zip(points, y, strict=False))
+        for f in (function.derivative_of, function)
+    )
+    return bool(forward < gradient)
+
+
+def choose(
+    library: str,
+    function: Function,
+    operators: Mapping[str, Callable[..., Any]],
+    composed: Mapping[str, tuple[str, Callable[..., Any]]],
+) -> tuple[Callable[..., Any], tuple[str, ...]]:
+    """A library's way to compute the function, and what a reader should know about it."""
+    if function.name in operators:
+        return operators[function.name], ()
+    if function.name not in composed:
+        raise UnsupportedError(f"{library} has no {function.name}.")
+    formula, operator = composed[function.name]
+    return operator, (f"{library} has no one operator for this: it ran {formula}.",)

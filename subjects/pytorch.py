@@ -1,4 +1,4 @@
-"""`torch`, PyTorch's own operators, and `torch:FILE_OR_MODULE:NAME`, a callable on tensors."""
+"""`torch` and `torch.compile`, PyTorch's own operators, and `torch:`, a callable on tensors."""
 
 import platform
 import re
@@ -11,12 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from ulpwatch.reference import exact
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
-from ulpwatch.reference.formats import Format, widen
+from ulpwatch.reference.formats import Format
 from ulpwatch.subjects import python
-from ulpwatch.subjects.base import Kernel, Setting, Spec
+from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
 
 Operator = Callable[..., torch.Tensor]
 
@@ -59,22 +58,29 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         operator = operator() if isinstance(operator, type) else operator
         if isinstance(operator, torch.nn.Module):
             operator = operator.to(device).eval()
-        if _is_forward_pass(partial(_run, operator, fmt, device), function, fmt):
+        if python.is_forward_pass(partial(_run, operator, fmt, device), function, fmt):
             operator = partial(_autograd, operator)
             notes = (f"{spec.name} is a forward pass: autograd took its gradient.",)
     else:
         operator, notes = built_in(function)
-    return Kernel(partial(_run, operator, fmt, device), Setting(device, _name(gpu), notes=notes))
+    if spec.kind == "torch.compile":
+        operator = _compiled(operator, function.inputs, fmt, device)
+    setting = Setting(device, _name(gpu), notes=notes, versions=versions("torch"))
+    return Kernel(partial(_run, operator, fmt, device), setting)
+
+
+def _compiled(operator: Operator, count: int, fmt: Format, device: str) -> Operator:
+    """One graph for every length. Without a reset, torch would fall back to eager at its limit."""
+    trial = [fmt.narrow(np.zeros(2**16)) for _ in range(count)]
+    _run(operator, fmt, device, *trial)  # says plainly if torch lacks the dtype
+    torch.compiler.reset()
+    compiled: Operator = torch.compile(lambda *x: operator(*x), fullgraph=True, dynamic=True)
+    _run(compiled, fmt, device, *trial)
+    return compiled
 
 
 def built_in(function: Function) -> tuple[Operator, tuple[str, ...]]:
-    """torch's way to compute the function, and what a reader should know about it."""
-    if function.name in _OPERATORS:
-        return _OPERATORS[function.name], ()
-    if function.name not in _COMPOSED:
-        raise UnsupportedError(f"torch has no {function.name}.")
-    formula, operator = _COMPOSED[function.name]
-    return operator, (f"torch has no one operator for this: it ran {formula}, rounding each step.",)
+    return python.choose("torch", function, _OPERATORS, _COMPOSED)
 
 
 def describe() -> str:
@@ -108,16 +114,3 @@ def _run(operator: Operator, fmt: Format, device: str, *inputs: NDArray[Any]) ->
 def _autograd(forward: Operator, x: torch.Tensor) -> torch.Tensor:
     y = forward(x.requires_grad_().clone())  # a copy, so that the forward pass may work in place
     return torch.autograd.grad(y, x, torch.ones_like(y))[0]
-
-
-def _is_forward_pass(run: Callable[..., NDArray[Any]], function: Function, fmt: Format) -> bool:
-    """For a `_grad` function: whether the callable is nearer to the undifferentiated one."""
-    if function.derivative_of is None:
-        return False
-    points = [0.0, 4.0, 8.0]
-    y = widen(run(fmt.narrow(np.resize(points, 256)))).ravel()
-    forward, gradient = (
-        sum(abs(a - exact.evaluate(f, fmt, x).rounded) for x, a in zip(points, y, strict=False))
-        for f in (function.derivative_of, function)
-    )
-    return bool(forward < gradient)

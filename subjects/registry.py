@@ -1,15 +1,17 @@
 """The kinds of subject, and how their names are spelt."""
 
+import os
 import re
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import cloudpickle
 
-from ulpwatch.reference.errors import UsageError, unknown
+from ulpwatch.reference.errors import UnsupportedError, UsageError, unknown
+from ulpwatch.subjects import signatures
 from ulpwatch.subjects.base import Spec, Subject
 
 
@@ -17,26 +19,52 @@ class Kind(NamedTuple):
     adapter: str
     summary: str
     install: str = ""
+    form: str = ""  # what follows the colon
+    takes: tuple[str, ...] = ()  # of `flags` and `signature`
 
 
-_TORCH = "pip install torch"
+_CALLABLE, _SYMBOL, _BOTH = "FILE_OR_MODULE:NAME", "FILE:NAME", ("flags", "signature")
+_TORCH, _JAX, _ONNX = "pip install torch", "pip install jax", "pip install onnxruntime onnx"
 _NVRTC = "pip install cuda-bindings nvidia-cuda-nvrtc (Linux only)"
+_NVPTX = "pip install nvidia-nvjitlink nvidia-nvvm (Linux only)"
+_WGPU = "pip install wgpu (and with no GPU: apt install mesa-vulkan-drivers)"
+_FRAMEWORKS = {"torch": "torch", "jax": "jax", "jaxlib": "jax"}
 KINDS = {
     "ulpwatch": Kind("own", "our CUDA kernels", _NVRTC),
-    "cuda": Kind("nvidia", "NVIDIA's math library: erf, erfc, erfinv, tanh and ndtr", _NVRTC),
+    "cuda": Kind("nvidia", "NVIDIA's math library", _NVRTC, takes=("flags",)),
     "torch": Kind("pytorch", "PyTorch's own operators", _TORCH),
+    "torch.compile": Kind("pytorch", "the same, compiled by Inductor", _TORCH),
+    "cupy": Kind("cupy", "CuPy's functions", "pip install cupy-cuda13x (it needs a GPU)"),
+    "jax": Kind("jax", "JAX's own functions", _JAX),
+    "scipy": Kind("scipy", "scipy.special", "pip install scipy"),
+    "onnxruntime": Kind("onnx", "ONNX Runtime's operators, fused ones included", _ONNX),
     "libm": Kind("libm", "the C library's erf, erfc and tanh"),
-    "python:": Kind("python", "your callable on NumPy arrays"),
-    "torch:": Kind("pytorch", "your callable on torch tensors", _TORCH),
+    "python:": Kind("python", "your callable on NumPy arrays", "", _CALLABLE),
+    "torch:": Kind("pytorch", "your callable on torch tensors", _TORCH, _CALLABLE),
+    "jax:": Kind("jax", "your callable on JAX arrays", _JAX, _CALLABLE),
+    "cuda:": Kind("cuda", "a CUDA device function or kernel", _NVRTC, _SYMBOL, _BOTH),
+    "hip:": Kind("cuda", "a HIP one, built as for NVIDIA hardware", _NVRTC, _SYMBOL, _BOTH),
+    "ptx:": Kind("ptx", "a PTX function or entry", _NVPTX, _SYMBOL, ("signature",)),
+    "triton:": Kind("triton", "a Triton function or kernel", "pip install triton", _SYMBOL, _BOTH),
+    "llvm:": Kind("llvm", "an LLVM IR function, on the CPU or as PTX", _NVPTX, _SYMBOL, _BOTH),
+    "wgsl:": Kind("wgsl", "a WGSL function or compute shader", _WGPU, _SYMBOL, _BOTH),
+    "c:": Kind("c", "a C or C++ function", "apt install g++", "FILE_OR_LIBRARY:NAME", _BOTH),
+    "onnx:": Kind("onnx", "an elementwise ONNX model", _ONNX, "FILE"),
+    "file:": Kind("recorded", "x and y recorded on any device", "", "FILE"),
 }
 
 
 def spelling(kind: str) -> str:
-    return f"{kind}FILE_OR_MODULE:NAME" if kind.endswith(":") else kind
+    return kind + KINDS[kind].form
 
 
 def adapter(kind: str) -> Subject:
-    return cast(Subject, import_module(f"ulpwatch.subjects.{KINDS[kind].adapter}"))
+    try:
+        return cast(Subject, import_module(f"ulpwatch.subjects.{KINDS[kind].adapter}"))
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(
+            f"{error.name} is not installed. Run: {KINDS[kind].install}"
+        ) from error
 
 
 def parse_device(text: str) -> str:
@@ -46,31 +74,57 @@ def parse_device(text: str) -> str:
     return "cpu" if found[0] == "cpu" else f"cuda:{int(found[1] or 0)}"
 
 
-def parse(typed: str, device: str | None = None) -> Spec:
+def parse(typed: str, device: str | None = None, directory: str = "") -> Spec:
     """`device` applies unless the subject ends in its own `@cpu` or `@cuda[:N]`."""
     text = typed.strip()
     if suffix := re.search(r"@(\w*(?::\d+)?)$", text):
         text, device = text[: suffix.start()], suffix[1]
     device = None if device is None else parse_device(device)
-    head, colon, rest = text.partition(":")
-    kind = head.lower() + colon
+    head, colon, source = text.partition(":")
+    kind, name = head.lower() + colon, ""
     if kind not in KINDS:
         raise unknown("subject", kind, KINDS)
-    source, _, name = rest.rpartition(":")
-    if colon and not (source and name):
+    form = KINDS[kind].form
+    if form.endswith(":NAME"):
+        parts = re.fullmatch(r"(.*[^:]):((?:[^:]|::)+)", source)  # a C++ name may hold `::`
+        source, name = parts.groups() if parts else ("", "")
+    if colon and not source:
         raise UsageError(f"{typed[:200]!r} is incomplete. Write {spelling(kind)}.")
-    if source.endswith(".py") or Path(source).name != source:
-        source = str(Path(source).expanduser().absolute())
-    return Spec(typed, kind, source, name, device)
+    path = Path(directory, os.path.expanduser(source)).absolute()  # noqa: PTH111 (never raises)
+    is_module = form == _CALLABLE and not source.endswith(".py")
+    is_library = "LIBRARY" in form and not os.path.exists(path) and not path.suffix.startswith(".c")  # noqa: PTH110
+    if colon and not ((is_module or is_library) and Path(source).name == source):
+        source = str(path)
+    return Spec(typed, kind, source, name, device, directory=directory)
+
+
+def _words(flag: str) -> list[str]:
+    """Several flags may come as one, as in CFLAGS. A folder's name may hold spaces."""
+    parts = re.split(r"\s+(?=-[-A-Za-z])", flag.strip())
+    return [re.sub(r"^(-[IDU])\s+", r"\1", part) for part in parts if part]
+
+
+def configured(specs: Sequence[Spec], flags: Sequence[str], signature: str | None) -> list[Spec]:
+    """Each option goes to the subjects that take it. One that none takes is a mistake."""
+    done = list(specs)
+    signature = None if signature is None else signatures.normalised(signature)
+    words = tuple(word for flag in flags for word in _words(flag))
+    options: dict[str, Any] = {"flags": words, "signature": signature}
+    for option, value in options.items():
+        takers = [name for name, kind in KINDS.items() if option in kind.takes]
+        if value and not any(spec.kind in takers for spec in specs):
+            raise UsageError(f"No subject here takes {option}. These do: {' '.join(takers)}")
+        done = [replace(s, **{option: value}) if s.kind in takers else s for s in done]
+    return done
 
 
 def of_callable(function: Callable[..., Any], framework: str | None, device: str | None) -> Spec:
     """A callable in hand, lambdas and notebook functions included."""
     if framework is None:
-        torch, module = sys.modules.get("torch"), getattr(function, "__module__", None) or ""
-        is_module = torch is not None and isinstance(function, torch.nn.Module)
-        framework = "torch" if is_module or module.split(".")[0] == "torch" else "numpy"
-    kinds = {"numpy": "python:", "torch": "torch:"}
+        homes = (function, *type(function).__mro__)  # an nn.Module or a jitted function, say
+        packages = {str(getattr(home, "__module__", "")).split(".")[0] for home in homes}
+        framework = next((_FRAMEWORKS[name] for name in packages & set(_FRAMEWORKS)), "numpy")
+    kinds = {"numpy": "python:", "torch": "torch:", "jax": "jax:"}
     if framework not in kinds:
         raise unknown("framework", framework, kinds)
     name = getattr(function, "__name__", type(function).__name__)

@@ -45,7 +45,7 @@ def judged(function, fmt, chunks, subject):
                 y = subject(*batch.inputs(fmt))
             ledger.add(batch, y)
         part = ledger.part()
-        tally.absorb(bins, part, function, last)
+        tally.absorb(bins, part, function, fmt, last)
         last = part.last
     return bins
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ulpwatch.engine.audit import perform
-from ulpwatch.engine.models import Job
+from ulpwatch.engine.models import LocalJob
 from ulpwatch.engine.settings import Settings
 from ulpwatch.engine.store import Run, Store
-from ulpwatch.reference import formats, functions
+from ulpwatch.reference import custom, formats, functions
 from ulpwatch.reference.errors import UlpwatchError, UsageError
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import Spec
@@ -30,6 +30,9 @@ def audit(
     sweep: str = "standard",
     *,
     range: str | tuple[float, float] | None = None,
+    inputs: str | PathLike[str] | None = None,
+    flags: str | Sequence[str] | None = None,
+    signature: str | None = None,
     device: str | None = None,
     framework: str | None = None,
     labels: Mapping[str, str] | None = None,
@@ -39,8 +42,8 @@ def audit(
 ) -> Run:
     """Audit each subject on each function in each dtype, and store the run.
 
-    A callable gets NumPy arrays, or torch tensors if it is one of torch's own, is an `nn.Module`,
-    or `framework` is "torch". A subject that fails gives its case the status "error".
+    A callable gets NumPy arrays, unless it is one of torch's or JAX's own, an `nn.Module` or jitted,
+    or `framework` is "torch" or "jax". A subject that fails gives its case the status "error".
     """
     specs: list[Spec] = []
     for subject in dict.fromkeys(_several(subject_or_callable)):
@@ -48,7 +51,7 @@ def audit(
         if any(other.typed == spec.typed for other in specs):  # two lambdas, say
             spec = replace(spec, typed=f"{spec.typed}#{len(specs) + 1}")
         specs.append(spec)
-    job = Job.of(
+    job = LocalJob.of(
         subjects=[spec.typed for spec in specs],
         functions=_several(function),
         dtypes=[formats.lookup(each).name for each in _several(dtype)],
@@ -56,6 +59,9 @@ def audit(
         range=range,
         device=device,
         labels=labels,
+        inputs=inputs and fspath(inputs),
+        flags=flags and _several(flags),
+        signature=signature,
     )
     return perform(job, Settings.of(store=store, workers=workers, timeout=timeout), specs=specs)
 
@@ -70,7 +76,7 @@ def measure(
     from ulpwatch.engine import judge
     from ulpwatch.reference import oracle
 
-    definition, fmt = functions.lookup(function), formats.lookup(dtype)
+    definition, fmt = custom.lookup(function), formats.lookup(dtype)
     inputs, outputs = oracle.arguments(definition, fmt, x, x2), fmt.accept(y, "y")
     if outputs.shape != inputs[0].shape:
         raise UsageError(f"x has shape {inputs[0].shape} and y {outputs.shape}.")

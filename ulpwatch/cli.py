@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,15 @@ from typer import Argument, Option
 from ulpwatch.reference.errors import UlpwatchError, UsageError
 
 COULD_NOT_JUDGE = 2
+_EXPLAIN_OPTIONS = (
+    "--subject",
+    "--flag",
+    "--include",
+    "--define",
+    "--signature",
+    "--device",
+    "--timeout",
+)
 
 app = typer.Typer(
     help="How wrong is a kernel, and where? ULP error against mpmath.",
@@ -29,6 +39,20 @@ Device = Annotated[
 Workers = Annotated[int | None, Option(help="Worker processes. [default: one for each core]")]
 Timeout = Annotated[
     float | None, Option(metavar="SECONDS", help="Limit on one call of a subject. [default: 60]")
+]
+Range = Annotated[str | None, Option("--range", metavar="LO:HI", help="Only inputs from LO to HI.")]
+Flags = Annotated[
+    list[str] | None, Option("--flag", help="For the compiler: --flag=--use_fast_math. Repeatable.")
+]
+Includes = Annotated[
+    list[str] | None, Option("--include", "-I", metavar="DIR", help="Headers' folder. Repeatable.")
+]
+Defines = Annotated[
+    list[str] | None, Option("--define", "-D", metavar="NAME=VALUE", help="Repeatable.")
+]
+Signature = Annotated[
+    str | None,
+    Option(help="What each parameter is, such as n,y,x: x, x2, y, xy, n, null or a number."),
 ]
 
 
@@ -52,20 +76,32 @@ def _options(
 @app.command()
 def audit(
     subjects: Annotated[
-        list[str],
-        Argument(metavar="SUBJECT...", help="ulpwatch, torch, libm, python:FILE:NAME, ..."),
-    ],
+        list[str] | None,
+        Argument(metavar="SUBJECT...", help="torch, cuda:FILE:NAME, ... See `ulpwatch subjects`."),
+    ] = None,
     function: Annotated[
         list[str] | None,
-        Option("--function", "-f", help="Repeatable. [default: gelu, erf, erfinv]"),
+        Option(
+            "--function",
+            "-f",
+            help="A name or FILE.py:NAME. Repeatable. [default: gelu, erf, erfinv]",
+        ),
     ] = None,
     dtype: Annotated[
         list[str] | None,
         Option("--dtype", "-d", help="Repeatable. [default: float16, bfloat16, float32, float64]"),
     ] = None,
-    sweep: Annotated[str, Option(help="standard or exhaustive.")] = "standard",
-    range_: Annotated[
-        str | None, Option("--range", metavar="LO:HI", help="Only inputs from LO to HI.")
+    sweep: Annotated[str | None, Option(help="standard or exhaustive. [default: standard]")] = None,
+    range_: Range = None,
+    inputs: Annotated[
+        str | None, Option(metavar="FILE", help="Your own inputs: NPY, NPZ, CSV or Parquet.")
+    ] = None,
+    flag: Flags = None,
+    include: Includes = None,
+    define: Defines = None,
+    signature: Signature = None,
+    suite: Annotated[
+        Path | None, Option(metavar="FILE", help="Take the cases from this TOML file.")
     ] = None,
     label: Annotated[
         list[str] | None, Option(metavar="K=V", help="Stored with the run. Repeatable.")
@@ -78,21 +114,31 @@ def audit(
 ) -> None:
     """Measure subjects over a sweep of inputs, and store the run."""
     from ulpwatch import terminal
-    from ulpwatch.engine.audit import perform
-    from ulpwatch.engine.models import Job
+    from ulpwatch.engine import audit as engine
+    from ulpwatch.engine.models import LocalJob
     from ulpwatch.engine.settings import Settings
+    from ulpwatch.engine.suite import load
 
-    job = Job.of(
-        subjects=subjects,
-        functions=_split(function),
-        dtypes=_split(dtype),
-        sweep=sweep,
-        range=range_,
-        device=device,
-        labels=dict(map(_label, label or [])),
-    )
+    cases = {
+        "subjects": subjects or None,
+        "functions": _split(function),
+        "dtypes": _split(dtype),
+        "sweep": sweep,
+        "range": range_,
+        "inputs": inputs,
+        "flags": _flags(flag, include, define) or None,
+        "signature": signature,
+    }
+    if any(cases.values()) if suite else not subjects:
+        raise UsageError("Name subjects, as in `ulpwatch audit torch`, or else a --suite alone.")
+    labels = dict(map(_label, label or []))
+    settings = Settings.of(store=store, workers=workers, timeout=timeout)
     with terminal.progress_bar() as progress:
-        run = perform(job, Settings.of(store=store, workers=workers, timeout=timeout), progress)
+        if suite:
+            run = engine.perform_suite(load(suite, device, labels), settings, progress)
+        else:
+            job = LocalJob.of(**cases, device=device, labels=labels)
+            run = engine.perform(job, settings, progress)
     if json:
         print(run.document.model_dump_json(indent=2))
     else:
@@ -112,6 +158,10 @@ def explain(
     subject: Annotated[
         list[str] | None, Option(help="Also show this subject's output. Repeatable.")
     ] = None,
+    flag: Flags = None,
+    include: Includes = None,
+    define: Defines = None,
+    signature: Signature = None,
     device: Device = None,
     timeout: Timeout = None,
 ) -> None:
@@ -119,19 +169,38 @@ def explain(
     from ulpwatch import terminal
     from ulpwatch.engine import explain as engine
     from ulpwatch.engine.settings import Settings
-    from ulpwatch.reference import formats, functions
+    from ulpwatch.reference import custom, formats
     from ulpwatch.reference.errors import unknown
     from ulpwatch.subjects import registry
 
     if stray := next((text for text in inputs if text.startswith("--")), None):
-        raise unknown("option", stray, ("--subject", "--device", "--timeout"))
-    definition, fmt = functions.lookup(function), formats.lookup(dtype)
+        raise unknown("option", stray, _EXPLAIN_OPTIONS)
+    definition, fmt = custom.lookup(function), formats.lookup(dtype)
     points = [engine.parse_point(definition, fmt, text) for text in inputs]
     specs = [registry.parse(typed, device) for typed in subject or []]
+    specs = registry.configured(specs, _flags(flag, include, define), signature)
     found = engine.explain(definition, fmt, points, specs, Settings.of(timeout=timeout).timeout)
     terminal.show_explanations(definition.name, fmt, found)
     if any(answer.status == "error" for point in found for answer in point.answers):
         raise typer.Exit(COULD_NOT_JUDGE)
+
+
+@app.command()
+def export(
+    function: Annotated[str, Option("--function", "-f")],
+    dtype: Annotated[str, Option("--dtype", "-d")],
+    output: Annotated[Path, Option("--output", "-o", help="A new NPY, NPZ, CSV or Parquet file.")],
+    sweep: Annotated[str, Option(help="standard or exhaustive.")] = "standard",
+    range_: Range = None,
+) -> None:
+    """Write a sweep's inputs, to run them on another device and audit the record."""
+    from ulpwatch.engine import replay, sweeps
+    from ulpwatch.reference import custom, formats
+
+    definition, fmt = custom.lookup(function), formats.lookup(dtype)
+    count = replay.export(output, definition, fmt, sweeps.lookup(sweep), sweeps.parse_range(range_))
+    print(f"Wrote {count:,} inputs to {output}. Save them with their outputs, as y, and run:")
+    print(f"ulpwatch audit file:FILE -f {shlex.quote(definition.name)} -d {fmt.name}")
 
 
 @app.command()
@@ -192,6 +261,16 @@ def serve(
 
 def _split(names: list[str] | None) -> list[str] | None:
     return [name for given in names for name in given.split(",")] if names else None
+
+
+def _flags(
+    flags: list[str] | None, folders: list[str] | None, macros: list[str] | None
+) -> list[str]:
+    return [
+        *(flags or []),
+        *(f"-I{each}" for each in folders or []),
+        *(f"-D{each}" for each in macros or []),
+    ]
 
 
 def _label(text: str) -> tuple[str, str]:

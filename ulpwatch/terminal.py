@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -79,13 +80,12 @@ def show_run(run: "Run") -> None:
         places = dict.fromkeys(figures.where(result) for result in results if result.fidelity)
         _say(f"{subject} on {'; '.join(places)}" if places else subject, "bold")
         _show(headers, list(map(_row, results)), range(2, 9), spare)
+        _show_remarks(results)
         for result in results:
             _show_details(result)
         _say()
     if any(result.max_ulp is not None and not result.exhaustive for result in run.results):
         _say("\N{GREATER-THAN OR EQUAL TO} marks the maximum of a sample: a lower bound.", "dim")
-    if run.document.job["range"]:
-        _say(f"Only inputs in {run.document.job['range']} were judged.", "dim")
     _say(f"Run {run.id} is stored in {run.folder.parent.parent}. Browse it: ulpwatch serve", "dim")
 
 
@@ -105,14 +105,23 @@ def _row(result: Result) -> list[str]:
     ]
 
 
+def _show_remarks(results: list[Result]) -> None:
+    """Each once, however many of the subject's cases it is about."""
+    cases: dict[str, list[str]] = {}
+    for result in results:
+        remarks = [*result.notes, *[figures.assumptions(result)] * bool(result.approximations)]
+        remarks += [f"Flags: {shlex.join(result.flags)}"] * bool(result.flags)
+        remarks += [f"Only inputs in {result.range} were judged."] * bool(result.range)
+        remarks += [f"{result.status}. {result.reason}"] * bool(result.reason)
+        for remark in remarks:
+            cases.setdefault(remark, []).append(f"{result.function} {result.dtype}")
+    for remark, names in cases.items():
+        about = "all" if len(names) == len(results) > 1 else ", ".join(names)
+        _say(f"{about}: {remark}", "red" if remark.startswith("error.") else "dim")
+
+
 def _show_details(result: Result) -> None:
     name = f"{result.function} {result.dtype}"
-    if result.reason:
-        _say(f"{name}: {result.status}. {result.reason}", "red" if result.status == "error" else "")
-    for note in result.notes:
-        _say(f"{name}: {note}", "dim")
-    if result.approximations:
-        _say(f"{name}: {figures.assumptions(result)}", "dim")
     for finding in result.findings:
         if finding.kind == "unmodelled":
             _say(f"{name}: {finding.message}", "yellow")
@@ -183,4 +192,5 @@ def show_subjects() -> None:
             try:
                 _say(f"    ready: {slot.result(slot.submit(None, worker.describe, name))}")
             except UlpwatchError as error:
-                _say(f"    missing. {error}\n    Install it: {kind.install}", "yellow")
+                how = "" if "install " in str(error) else f" It needs: {kind.install}"
+                _say(f"    missing. {error}{how}", "yellow")

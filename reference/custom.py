@@ -1,0 +1,244 @@
+"""A user's own function: `FILE.py:NAME`, one mpmath formula and nothing else.
+
+Nothing is known of its form, so no table is fitted to it. Every value comes from mpmath, at a
+precision that survives cancellation, and is confirmed at a higher one.
+"""
+
+import inspect
+import math
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, cached_property, lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from mpmath import mp
+
+from ulpwatch.reference import exact, functions, userfiles
+from ulpwatch.reference.definition import Function, Line, Real, precision
+from ulpwatch.reference.errors import UsageError
+from ulpwatch.reference.formats import Format
+
+_MOST_BITS = 2**14
+_GUARD = 48  # bits beyond the last place
+_HAIR = -4000  # stands for a gap that no precision shows
+_GRID = [k / 32 for k in range(1, 512)] + [2.0**k for k in (*range(-40, -5, 2), *range(4, 13))]
+
+
+def lookup(name: str, directory: str = "") -> Function:
+    """A built-in function, or one of the user's. The second runs their file."""
+    file, colon, symbol = str(name).strip().rpartition(":")
+    if not colon:
+        return functions.lookup(name)
+    path = Path(directory, os.path.expanduser(file)).absolute()  # noqa: PTH111 (never raises)
+    if (digest := userfiles.sha256(path)) is None:
+        raise UsageError(f"There is no file {path}.")
+    return _load(f"{file}:{symbol}", path, symbol, digest)
+
+
+@cache
+def _load(name: str, path: Path, symbol: str, digest: str) -> Function:
+    try:
+        with precision(_MOST_BITS):  # for the constants that the file works out
+            names = vars(userfiles.execute(path))
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{path} raised {type(error).__name__}: {error}") from error
+    if not callable(formula := names.get(symbol)):
+        defined = ", ".join(key for key, value in names.items() if inspect.isfunction(value))
+        raise UsageError(f"{path} has no function {symbol!r}. It has: {defined or 'none'}.")
+    raw = _checked(name, formula)
+    limits = _limit(raw, -mp.inf), _limit(raw, mp.inf)
+    return Custom(name, "", raw, limits, spelling=f"{path}:{symbol}", sha256=digest)
+
+
+def _working(bits: int) -> AbstractContextManager[None]:
+    """In steps, as mpmath keeps tables for each precision."""
+    return precision(-(-bits // 64) * 64)
+
+
+def _checked(name: str, formula: Callable[[Real], Any]) -> Callable[[Real], Real]:
+    """The formula as a real function, which is NaN outside its domain."""
+
+    def value(x: Real) -> Real:
+        try:
+            y = formula(x)
+        except (ZeroDivisionError, ValueError):
+            return mp.nan
+        except Exception as error:
+            if mp.isinf(x):
+                return mp.nan
+            cause = f"{type(error).__name__} at x = {mp.nstr(x, 9)}: {error}"
+            hint = " Keep it from that input, or narrow the range." * isinstance(
+                error, ArithmeticError
+            )
+            raise UsageError(f"{name} raised {cause}.{hint}") from error
+        # A short float is a constant of the formula. A long one was worked out in 53 bits.
+        short = isinstance(y, float) and (
+            not math.isfinite(y) or y.hex().partition("p")[0].endswith("00000000")
+        )
+        if not (short or isinstance(y, int) or hasattr(y, "_mpf_") or hasattr(y, "_mpc_")):
+            raise UsageError(f"{name} returned a {type(y).__name__}. It must compute with mpmath.")
+        return mp.nan if mp.im(y) else mp.mpf(mp.re(y))
+
+    return value
+
+
+def _limit(formula: Callable[[Real], Real], end: Real, side: int = 1) -> Real:
+    """At an infinity, or at 0 from one side. mpmath has no -0, and often gives NaN there."""
+    points = [mp.ldexp(mp.sign(end), k) if end else mp.ldexp(side, -k) for k in (40, 65, 90)]
+    with precision(1024):
+        there, (a, b, c) = formula(end), map(formula, points)
+        if mp.isnan(there) and (c == 0 or abs(c) < abs(b) / 2**10 < abs(a) / 2**20):
+            there = mp.zero
+        elif mp.isnan(there) and abs(c - b) <= abs(c) / 2**60:
+            there = c
+        elif mp.isnan(there) and a * c > 0 and abs(c) > abs(b) * 1.2 > abs(a) * 1.44:
+            there = mp.inf * c
+    return there or (-0.0 if c < 0 else 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Function):
+    sha256: str = ""
+    tabulated = False
+
+    def at(self, x: Real, digits: int, lowest: int) -> Real:
+        """The value to `digits` bits, or to 2^lowest, and 30 bits more."""
+        spare = _GUARD + 3 * abs(mp.mag(x) if x else 0)  # as in `Function.remainder`
+        bits, before = digits + spare, None
+        while bits <= _MOST_BITS:
+            with _working(bits):
+                y = self.value(x)
+                if not mp.isfinite(y):
+                    if before is not None and str(before) == str(y):
+                        return y
+                    before, bits = y, 2 * bits
+                    continue
+                # A small value may be what is left of terms near 1.
+                place = max(mp.mag(y) - digits, lowest) if y else lowest
+                if before is not None and abs(y - before) <= mp.ldexp(1, place - 30):
+                    return y
+            before, bits = y, max(bits + 64 if before is None else 2 * bits, spare - place)
+        raise UsageError(
+            f"{self.name} does not settle at x = {mp.nstr(x, 9)}, even with {_MOST_BITS} bits."
+        )
+
+    def condition(self, fmt: Format, x: float) -> Real:
+        """|x f'(x) / f(x)| by a difference; 1 where that is undefined."""
+        here = exact.evaluate(self, fmt, x).lead
+        if not (x and math.isfinite(x) and here and mp.isfinite(here)):
+            return mp.one
+        # The step is far below the last place. A tail that has underflowed may be steep as well.
+        size, steep = mp.mag(x), abs(here) < fmt.least
+        step = fmt.precision + 24 + 3 * max(size, 0) * steep
+        cancelled = min(max(-mp.mag(here), 0), fmt.precision - fmt.emin)
+        with _working(step + _GUARD + 3 * abs(size) + cancelled):
+            here = self.value(mp.mpf(x)) if steep else here
+            change = here - self.value(x - mp.ldexp(x, -step))
+            found = abs(mp.ldexp(change / here, step)) if here else mp.one
+        return found if mp.isfinite(found) else mp.one
+
+    @cached_property
+    def hairs(self) -> dict[int, tuple[Line, int]]:
+        """For each side on which it fades into a line: that line, and whether it lies above it."""
+        return {sign: found for sign in (-1, 1) if (found := self._hair(sign))}
+
+    def _hair(self, sign: int) -> tuple[Line, int] | None:
+        with precision(1024):
+            near, far = mp.ldexp(sign, -4), mp.ldexp(sign, 40)
+            a, b = self.value(far), self.value(2 * far)
+            line, gap = Line(a) if a == b else Line(slope=a / far), mp.zero
+            if not mp.isfinite(a) or b != line.offset + line.slope * 2 * far:
+                return None
+            # Towards the last visible gap. At a corner, as in ReLU, it never gets so small.
+            for _ in range(40):
+                x = sign * mp.sqrt(near * far)
+                seen = self.value(x) - line.offset - line.slope * x
+                near, far, gap = (x, far, seen) if seen else (near, x, gap)
+                if gap and mp.mag(gap) < -400:
+                    return line, int(mp.sign(gap))
+        return None
+
+    def with_hair(self, x: Real, y: Real) -> Real:
+        """The remainder that y lacks, where it lies on such a line."""
+        line, side = self.hairs.get(int(mp.sign(x)), (Line(), 0))
+        on_line = y == mp.fadd(line.offset, mp.fmul(line.slope, x, exact=True), exact=True)
+        return mp.ldexp(side * (on_line and abs(x) > 1), _HAIR)
+
+    @cached_property
+    def _survey(self) -> list[tuple[Real, Real]]:
+        grid = map(mp.mpf, sorted([0.0, *_GRID, *(-x for x in _GRID)]))
+        return [(x, y) for x in grid if not mp.isnan(y := self.at(x, 64, -200))]
+
+    def _narrowed(self, low: Real, high: Real, height: Callable[[Real], Real]) -> Real:
+        with precision(256):
+            for _ in range(130):
+                a, b = (2 * low + high) / 3, (low + 2 * high) / 3
+                low, high = (a, high) if height(a) < height(b) else (low, b)
+            return (low + high) / 2
+
+    @cached_property
+    def roots(self) -> tuple[Real, ...]:
+        crossings = [(a, b) for (a, p), (b, q) in pairwise(self._survey) if p * q < 0]
+        return tuple(self._narrowed(a, b, lambda x: -abs(self.value(x))) for a, b in crossings[:16])
+
+    @cached_property
+    def turns(self) -> tuple[Real, ...]:
+        triples = zip(self._survey, self._survey[1:], self._survey[2:], strict=False)
+        bends = [
+            (a, c, mp.sign(q - p)) for (a, p), (_, q), (c, r) in triples if (q - p) * (q - r) > 0
+        ]
+        bends.sort(key=lambda bend: abs(bend[0]))
+        return tuple(
+            self._narrowed(a, c, lambda x, s=s: s * self.value(x)) for a, c, s in bends[:16]
+        )  # type: ignore[misc]
+
+    @cached_property
+    def landmarks(self) -> tuple[Real, ...]:
+        """Values that span its range. Where the survey cannot bound that, it is the whole line."""
+        with precision(256):
+            inner = [*(y for _, y in self._survey), *map(self.value, self.turns)]
+        whole = len(self._survey) == 2 * len(_GRID) + 1 and len(self.turns) < 16
+        if not whole or any(map(math.isnan, self.limits)):
+            return (-mp.inf, mp.inf)
+        return (*inner, *map(mp.mpf, self.limits))
+
+
+def _fixed(fmt: Format, y: Real) -> exact.Exact:
+    return exact.placed(fmt, y, mp.zero) if y and mp.isfinite(y) else exact.constant(fmt, float(y))
+
+
+@exact.evaluate.register
+def _evaluate(function: Custom, fmt: Format, x: float, x2: float = -0.0) -> exact.Exact:
+    with precision(53):
+        return _exactly(function, fmt, x.hex())
+
+
+@lru_cache(maxsize=2**17)  # a batch is ordered first, and then judged
+def _exactly(function: Custom, fmt: Format, spelt: str) -> exact.Exact:
+    x, lowest = float.fromhex(spelt), fmt.emin - fmt.precision
+    if math.isnan(x):
+        return exact.constant(fmt, x)
+    sign = int(math.copysign(1, x))
+    if math.isinf(x):
+        _, side = function.hairs.get(sign, (None, 0))
+        limit = function.limits[x > 0]
+        return _fixed(fmt, -0.0 if limit == 0 and side < 0 else limit)
+    if x == 0 and not abs(function.at(mp.zero, 64, lowest)) > 0:
+        return _fixed(fmt, _limit(function.value, mp.zero, sign))
+    point, digits = mp.mpf(x), fmt.precision
+    while True:
+        y = function.at(point, digits, lowest - (digits - fmt.precision))
+        if not mp.isfinite(y):
+            return _fixed(fmt, y)
+        found = exact.placed(fmt, y, function.with_hair(point, y))
+        # Too near a midpoint or a binade's edge to tell its side: look much closer, once.
+        steps = abs(exact.fraction(y)) / Fraction(2) ** (found.ulp_exponent + fmt.precision - 1)
+        near_edge = min(abs(steps - 1), abs(steps - 2)) < Fraction(1, 2 ** (fmt.precision + 24))
+        if digits > fmt.precision or not (near_edge or abs(found.offset) > 0.5 - 2**-24):
+            return found
+        digits = 1100 + 3 * fmt.precision

@@ -1,0 +1,150 @@
+"""`cuda:FILE:NAME` and `hip:FILE:NAME`: a scalar device function or an elementwise kernel."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from ulpwatch.kernels import nvrtc
+from ulpwatch.kernels.emulator import ptx
+from ulpwatch.kernels.program import INCLUDE
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.errors import CompileError, SubjectError
+from ulpwatch.reference.formats import Format
+from ulpwatch.subjects import calling, cxx, devices, outline
+from ulpwatch.subjects.base import Kernel, Spec
+
+_TYPES = {
+    "float32": ("float", "float2", "float4"),
+    "float64": ("double", "double2"),
+    "float16": ("__half", "__half2"),
+    "bfloat16": ("__nv_bfloat16", "__nv_bfloat162"),
+    "float8_e4m3fn": ("__nv_fp8_e4m3",),
+    "float8_e5m2": ("__nv_fp8_e5m2",),
+}
+_LOOP = """
+extern "C" __global__ void $loop(const $T* $x, const $T* $x2, $T* $y, unsigned long long $n) {
+  unsigned long long $i = 1ull * blockIdx.x * blockDim.x + threadIdx.x;
+  for (; $i < $n; $i += 1ull * gridDim.x * blockDim.x)
+    $y[$i] = static_cast<$T>($call($x[$i], $x2 ? $x2[$i] : $x[$i]));
+}"""
+_PRELUDES = Path(__file__).with_name("include")
+_FROM_LIBCUDACXX = ("limits", "type_traits", "algorithm", "array", "utility", "numbers", "bit")
+_DISPENSABLE = re.compile(
+    r"[a-z_]+|(?:math|float|limits|std\w+|inttypes|assert|string|time|unistd|sys/\w+|cuda_runtime)\.h"
+    r"|(?:hip|torch|ATen|c10|pybind11)/.*"
+)
+"""Headers whose device side the prelude has. An empty one in place of any other could change code."""
+_HOST = re.compile(r"\((\d+)\): error: .*(?:host function|host variable|__host__ function)")
+_TARGET = re.compile(r"--?(?:arch|gpu-architecture)=(?:sm|compute)_(\w+)")
+_NVCC_ONLY = re.compile(r"-O\d|--?expt-[\w-]+|--?extended-lambda")
+
+describe = devices.describe
+
+
+class _Unit:
+    """The user's file as NVRTC can take it, which is without host headers and host code."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._headers = spec, dict[str, str]()
+        self.text, self.notes = "" if spec.built_in else spec.text(), list[str]()
+        targets = [found[1] for flag in spec.flags if (found := _TARGET.fullmatch(flag))]
+        self.architecture = f"compute_{(devices.ARCHITECTURE, *targets)[-1]}"
+        self._flags = [
+            f for f in spec.flags if not (_TARGET.fullmatch(f) or _NVCC_ONLY.fullmatch(f))
+        ]
+        self._flags += [f"-I{each}" for each in (Path(spec.source).parent, INCLUDE, _PRELUDES)]
+        self._flags.append("-w")
+        if spec.kind == "hip:":
+            self.notes.append("It was built by NVRTC, with NVIDIA's math library and not AMD's.")
+        whole = self.text
+        try:
+            self.entries = self._without_host_code()
+        except CompileError as error:
+            # It may be written for a JIT, where what has no annotation is device code.
+            self.text, self._flags = whole, [*self._flags, "-default-device"]
+            try:
+                self.entries = self._entries()
+            except CompileError:
+                raise error from None
+
+    def compile(self, code: str, architecture: str, names: Sequence[str] = ()) -> nvrtc.Compiled:
+        prelude = "hip" if self._spec.kind == "hip:" else "cuda"
+        place = self._spec.source.replace("\\", "\\\\").replace('"', '\\"')
+        source = f'#include <ulpwatch_{prelude}.h>\n#line 1 "{place}"\n{self.text}\n{code}'
+        while True:
+            try:
+                return nvrtc.compile_(source, architecture, self._flags, self._headers, names)
+            except CompileError as error:
+                lacking = re.search(r'open source file "(.*?)"', error.log)
+                if not lacking or lacking[1] in self._headers:
+                    raise
+                if not _DISPENSABLE.fullmatch(header := lacking[1]):
+                    raise SubjectError(f"{error}\nName its folder with --include.") from None
+                library = (
+                    f"#include <cuda/std/{header}>\nnamespace std {{ using namespace cuda::std; }}"
+                )
+                self._headers[header] = library if header in _FROM_LIBCUDACXX else "\n"
+
+    def _entries(self) -> list[str]:
+        return re.findall(
+            r"\.entry\s+(?!_Z)(\w+)", self.compile("", self.architecture).code.decode()
+        )
+
+    def _without_host_code(self) -> list[str]:
+        """The compiler says which declarations are the host's."""
+        dropped: list[str] = []
+        while True:
+            try:
+                entries = self._entries()
+                break
+            except CompileError as error:
+                own = (
+                    line for line in error.log.splitlines() if line.startswith(self._spec.source)
+                )
+                lines = {int(found[1]) for line in own if (found := _HOST.search(line))}
+                host = [
+                    each for each in outline.declarations(self.text) if self._is_host(each, lines)
+                ]
+                if not host:
+                    raise
+            for each in host:
+                self.text = outline.without(self.text, each)
+            dropped += [name for each in host if (name := each.name)]
+        self.notes += [f"Its host code was left out: {', '.join(dropped)}."] * bool(dropped)
+        return entries
+
+    def _is_host(self, declaration: outline.Declaration, lines: set[int]) -> bool:
+        code, name = declaration.code, declaration.name or ""
+        last = self.text.count("\n", 0, declaration.end) + 1
+        first = last - code.lstrip().count("\n")
+        audited = f"::{name}".endswith(f"::{self._spec.name.partition('<')[0]}")
+        on_device = re.search("__device__|__global__", code)
+        return any(first <= line <= last for line in lines) and not (on_device or audited)
+
+
+_unit = cache(_Unit)
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    unit = _unit(spec)
+
+    def build(code: str, address: str | None) -> tuple[tuple[str, str, str, list[str]], bytes]:
+        names = [address] if address else []
+        text, symbols = unit.compile(code, unit.architecture, names)
+        codes = ptx.parse(text.decode()).variables[f"{cxx.PREFIX}codes"].initial
+        return (text.decode(), next(iter(symbols), f"{cxx.PREFIX}loop"), code, names), codes
+
+    dialect = cxx.Dialect(_TYPES, "__device__", _LOOP, build)
+    found = cxx.resolve(dialect, spec, unit.text, function, fmt, unit.entries)
+    text, entry, code, names = found.built
+    routine, setting = devices.routine(
+        spec,
+        text,
+        entry,
+        found.parameters,
+        lambda architecture: unit.compile(code, architecture, names).code,
+        {"nvrtc": nvrtc.version()},
+    )
+    setting = setting.noting(*unit.notes, *found.notes)
+    return calling.adapt(routine, found.spec, function, fmt, setting)

@@ -1,0 +1,208 @@
+"""Finds out what a C++ name is by compiling ways to call it. CUDA, HIP and host C++ share this.
+
+In the generated code `$` stands for a prefix that no user's macro can meet.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Generic, NamedTuple, TypeVar
+
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
+from ulpwatch.reference.formats import FORMATS, Format
+from ulpwatch.subjects import outline, signatures
+from ulpwatch.subjects.base import Spec
+from ulpwatch.subjects.signatures import Parameter
+
+Built = TypeVar("Built")
+PREFIX, WRAPPER = "ulpwatch_", "<ulpwatch>"
+CODES = (
+    None,  # ends the list
+    *(Parameter(kind) for kind in ("other", "integer", "pointer")),
+    *(Parameter(kind, dtype) for kind in ("float", "pointer") for dtype in FORMATS),
+)
+"""Generated code describes types in `$codes`, by their places here."""
+_INTEGERS = [
+    f"{sign} {size}" for sign in ("signed", "unsigned") for size in ("int", "long", "long long")
+]
+_UNKNOWN_NAME = re.compile(rf"{WRAPPER}.*error.*(undefined|has no|declared|(not a|no) member)")
+
+_DESCRIBE = """
+#line 1 "{wrapper}"
+template <class> constexpr unsigned char $code = 1;
+template <class $V> constexpr unsigned char $code<$V*> = 3;
+template <class $V> constexpr unsigned char $code<const $V*> = $code<$V*>;
+{codes}
+using $T = {element};
+struct $Codes {{ unsigned char $each[64]; }};
+"""
+_ADDRESS = """
+template <class $R, class... $P> {device} constexpr $Codes $of($R (*)($P...)) {{
+  return {{{{$code<$P>...}}}};
+}}
+extern "C" {device} const $Codes $codes = $of(decltype(&{name})(nullptr));
+"""
+# A rival overload that takes anything exactly wins only if the user's needs a conversion.
+_SCALAR = """
+struct $Converted {{}};
+struct $Any {{ template <class $V> {device} $Any($V); }};
+{scope}
+{device} $T $value();
+{device} inline auto $call($T $x, $T $x2) {{ return {callee}({arguments}); }}
+template <> constexpr unsigned char $code<$Converted> = 2;
+extern "C" {device} const $Codes $codes = {{{{
+  $code<decltype($call($value(), $value()))>, $code<decltype({rival}({values}))>}}}};
+{loop}
+"""
+
+
+@dataclass(frozen=True)
+class Dialect(Generic[Built]):
+    types: Mapping[str, tuple[str, ...]]  # for each dtype, its scalar type and its vectors
+    device: str  # marks a function that can be called where the code runs
+    loop: str  # sets $y[$i] = $call($x[$i], $x2[$i]) for each $i below $n
+    build: Callable[[str, str | None], tuple[Built, bytes]]
+    """Compiles the file with this code after it, and the routine named; gives `$codes` too."""
+
+
+class Found(NamedTuple, Generic[Built]):
+    built: Built
+    parameters: list[Parameter]
+    spec: Spec  # with the signature of what was built
+    notes: tuple[str, ...] = ()
+
+
+def wrapped(
+    built: Built, spec: Spec, function: Function, fmt: Format, result: str | None
+) -> Found[Built]:
+    """A scalar function inside a loop whose parameters are x, x2, y and n."""
+    if result is None:
+        raise SubjectError(f"{spec.name} does not return a floating-point value.")
+    note = f"It returns {result}, which was converted to {fmt.name} as a C++ store converts it."
+    return Found(
+        built,
+        [Parameter("pointer", fmt.name)] * 3 + [Parameter("integer")],
+        replace(spec, signature="x,x2,y,n" if function.inputs == 2 else "x,null,y,n"),
+        (note,) * (result != fmt.name),
+    )
+
+
+def decoded(codes: bytes) -> list[Parameter]:
+    return [parameter for code in codes if (parameter := CODES[code])]
+
+
+def resolve(
+    dialect: Dialect[Built],
+    spec: Spec,
+    text: str,
+    function: Function,
+    fmt: Format,
+    generated: Sequence[str] = (),
+) -> Found[Built]:
+    """The file itself is known to compile. `generated` are names in it that macros made."""
+    named = replace(spec, name=outline.qualified(spec.name, text))
+    try:
+        return _first_that_compiles(dialect, named, function, fmt)
+    except CompileError as error:
+        if _UNKNOWN_NAME.search(next(iter(re.findall(".*error.*", error.log)), "")):
+            raise spec.missing([*outline.names(text), *generated]) from None
+        for other in (FORMATS[name] for name in dialect.types if name != fmt.name):
+            try:
+                _first_that_compiles(dialect, named, function, other)
+            except (SubjectError, UnsupportedError):
+                continue
+            said = re.findall(".*error.*", error.log)[:1]
+            raise UnsupportedError(
+                f"{spec.name} compiles for {other.name} but not for {fmt.name}: {''.join(said)}"
+            ) from None
+        raise
+
+
+def _first_that_compiles(
+    dialect: Dialect[Built], spec: Spec, function: Function, fmt: Format
+) -> Found[Built]:
+    if fmt.name not in dialect.types:
+        raise UnsupportedError(f"This compiler has no {fmt.name} type.")
+    errors: list[CompileError] = []
+    declared = None
+    for code, address in _attempts(dialect, spec, function):
+        try:
+            code = (_preamble(dialect, fmt) + code).replace("$", PREFIX)
+            built, codes = dialect.build(code, address and address.replace("$", PREFIX))
+        except CompileError as error:
+            errors.append(error)
+            continue
+        parameters = decoded(codes)
+        if address is None and parameters[1].kind == "integer":
+            raise UnsupportedError(f"{spec.name} does not take {fmt.name}: C++ would convert it.")
+        if address is None:
+            return wrapped(built, spec, function, fmt, parameters[0].dtype)
+        if any(parameter.kind == "pointer" for parameter in parameters):
+            return Found(built, parameters, spec)
+        declared = declared or parameters
+    if declared:
+        signatures.of_scalar(spec, function, declared, fmt)
+    # What is wrong inside the user's template says more than a wrong way to call it does.
+    inside = (e for e in errors if re.search(rf"(?m)^(?!{WRAPPER}).*\berror\b.*:", e.log))
+    raise next(inside, errors[0])
+
+
+def _preamble(dialect: Dialect[Built], fmt: Format) -> str:
+    types = [(name, Parameter("integer")) for name in _INTEGERS]
+    for dtype, names in dialect.types.items():
+        types += [(names[0], Parameter("float", dtype))]
+        types += [(f"{name}*", Parameter("pointer", dtype)) for name in names]
+    codes = "".join(
+        f"template <> constexpr unsigned char $code<{name}> = {CODES.index(parameter)};\n"
+        for name, parameter in types
+    )
+    return _DESCRIBE.format(wrapper=WRAPPER, codes=codes, element=dialect.types[fmt.name][0])
+
+
+def _attempts(
+    dialect: Dialect[Built], spec: Spec, function: Function
+) -> Iterator[tuple[str, str | None]]:
+    """Code, and the name whose address it takes, if it is no scalar call."""
+    roles, device = signatures.roles(spec, function), dialect.device
+
+    def scalar(callee: str, scope: str, rival: str) -> tuple[str, None]:
+        arguments, values = (
+            ", ".join(each.format(role) if role[0] == "x" else f"$T({role})" for role in roles)
+            for each in ("${}", "$value()")
+        )
+        fields = {"callee": callee, "arguments": arguments, "rival": rival, "values": values}
+        return _SCALAR.format(**fields, scope=scope, device=device, loop=dialect.loop), None
+
+    def rivals(name: str, explicit: str, before: str = "", after: str = "") -> str:
+        """One for each mix of types and values that the explicit template arguments may be."""
+        listed = [f"$U{k}" if role[0] == "x" else "$Any" for k, role in enumerate(roles)]
+        own = [f"class {each}" for each in listed if each != "$Any"]
+        listed, own = (listed, own) if "$Any" in listed else (["$U..."], ["class... $U"])
+        count = min(explicit.count(",") + 1, 6) if explicit else 0
+        return "".join(
+            f"template <{', '.join([*mix, *own])}> {before} {device} $Converted "
+            f"{name}({', '.join(listed)}) {after};\n"
+            for mix in product(("class", "auto"), repeat=count)
+        )
+
+    for name in (spec.name, *[f"{spec.name}<$T>"] * (not spec.name.endswith(">"))):
+        parts = re.fullmatch(r"(?:(.*)::)?(\w+)(<.*>)?", name)
+        if parts is None:
+            raise SubjectError(f"{spec.name!r} is not a C++ name.")
+        owner, last, explicit = parts[1], parts[2], parts[3] or ""
+        plain, rival = name.removesuffix(explicit), f"$scope::{last}{explicit}"
+        if not signatures.on_arrays(spec):
+            scope = f"namespace $scope {{ using ::{plain}; {rivals(last, explicit)} }}"
+            yield scalar(f"::{name}", scope, rival)
+        yield _ADDRESS.format(name=name, device=device), name
+        if signatures.on_arrays(spec):
+            continue
+        if owner:
+            scope = (
+                f"struct $scope : {owner} {{ using {plain}; {rivals(last, explicit, 'static')} }};"
+            )
+            yield scalar(name, scope, rival)
+        members = f"using {name}::operator(); {rivals('operator()', '', after='const')}"
+        yield scalar(f"{name}{{}}", f"struct $scope : {name} {{ {members} }};", "$scope{}")

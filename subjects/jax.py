@@ -1,0 +1,92 @@
+"""`jax`, JAX's own functions under `jit`, and `jax:`, a callable on JAX arrays."""
+
+import platform
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.scipy import special
+from numpy.typing import NDArray
+
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.formats import Format
+from ulpwatch.subjects import python
+from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
+
+Operator = Callable[..., Any]
+_GELU, _GELU_TANH = (partial(jax.nn.gelu, approximate=tanh) for tanh in (False, True))
+
+
+def _gradient(forward: Operator, x: Any) -> Any:
+    y, backward = jax.vjp(forward, x)
+    return backward(jax.numpy.ones_like(y))[0]
+
+
+_OPERATORS: dict[str, Operator] = {
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "erfinv": special.erfinv,
+    "gelu": _GELU,
+    "gelu_tanh": _GELU_TANH,
+    "gelu_grad": partial(_gradient, _GELU),
+    "gelu_tanh_grad": partial(_gradient, _GELU_TANH),
+    "silu": jax.nn.silu,
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jax.numpy.tanh,
+    "softplus": jax.nn.softplus,
+    "ndtr": special.ndtr,
+}
+_COMPOSED: dict[str, tuple[str, Operator]] = {
+    "add_gelu": ("gelu(x + x2, approximate=False)", lambda x, x2: _GELU(x + x2)),
+    "add_gelu_tanh": ("gelu(x + x2, approximate=True)", lambda x, x2: _GELU_TANH(x + x2)),
+    "gelu_sigmoid": ("x * sigmoid(1.702 * x)", lambda x: x * jax.nn.sigmoid(1.702 * x)),
+}
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    # Off, JAX turns float64 into float32. On, a float64 constant would widen a narrower array.
+    jax.config.update("jax_enable_x64", fmt.bits == 64)
+    index = spec.gpu(lambda: len(_gpus()))
+    device = jax.devices("cpu")[0] if index is None else _gpus()[index]
+    notes: tuple[str, ...] = ()
+    if spec.built_in:
+        operator, notes = python.choose("JAX", function, _OPERATORS, _COMPOSED)
+        operator = jax.jit(operator)
+        _require_dtype(operator, function, fmt)
+    else:
+        operator = python.resolve(spec)
+        if python.is_forward_pass(partial(_run, operator, device), function, fmt):
+            operator = partial(_gradient, operator)
+            notes = (f"{spec.name} is a forward pass: jax.vjp took its gradient.",)
+    place = ("cpu", platform.machine()) if index is None else (f"cuda:{index}", device.device_kind)
+    setting = Setting(*place, notes=notes, versions=versions("jax", "jaxlib"))
+    return Kernel(partial(_run, operator, device), setting)
+
+
+def describe() -> str:
+    return f"JAX {jax.__version__} on {jax.devices()[0].device_kind}"
+
+
+def _gpus() -> list[Any]:
+    return [device for device in jax.devices() if device.platform == "gpu"]
+
+
+def _require_dtype(operator: Operator, function: Function, fmt: Format) -> None:
+    try:
+        y = jax.eval_shape(operator, *[jax.ShapeDtypeStruct((8,), fmt.dtype)] * function.inputs)
+    except (TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UnsupportedError(f"JAX has no {fmt.name} {function.name}: {cause}") from error
+    if y.dtype != fmt.dtype:
+        raise UnsupportedError(f"JAX promotes {fmt.name} to {y.dtype} in {function.name}.")
+
+
+def _run(operator: Operator, device: Any, *inputs: NDArray[Any]) -> NDArray[Any]:
+    with jax.default_device(device):
+        y = operator(*jax.device_put(inputs, device))
+    if not isinstance(y, jax.Array):
+        raise SubjectError(f"It returned a {type(y).__name__}, not a JAX array.")
+    return np.asarray(y)

@@ -1,0 +1,46 @@
+"""`file:FILE`: outputs recorded on a device that we cannot reach.
+
+An audit judges the file's own rows (see `engine/replay.py`). This adapter answers `explain`.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.errors import SubjectError, UnsupportedError, UsageError
+from ulpwatch.reference.formats import Format, widen
+from ulpwatch.subjects import datafiles
+from ulpwatch.subjects.base import Kernel, Setting, Spec
+
+SETTING = Setting("recorded", "not known")
+
+
+def rows(spec: Spec, function: Function, fmt: Format) -> datafiles.Columns:
+    """The inputs, then y."""
+    try:
+        return datafiles.read(Path(spec.source), (*function.arguments, "y"), fmt)
+    except UsageError as error:
+        raise SubjectError(str(error)) from None
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    *recorded, y = rows(spec, function, fmt).values
+
+    def run(*inputs: NDArray[Any]) -> NDArray[Any]:
+        keys, asked = (
+            np.rec.fromarrays([fmt.ordinals(widen(x)) for x in each]) for each in (recorded, inputs)
+        )
+        known, first = np.unique(keys, return_index=True)
+        places = np.minimum(np.searchsorted(known, asked), len(known) - 1)
+        if (known[places] != asked).any():
+            raise UnsupportedError("The file has no row for this input.")
+        return fmt.narrow(y[first[places]])
+
+    return Kernel(run, SETTING)
+
+
+def describe() -> str:
+    return "CSV, NPZ and Parquet"

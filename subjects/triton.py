@@ -1,0 +1,168 @@
+"""`triton:FILE:NAME`: a Triton kernel or scalar function, compiled ahead of time.
+
+Triton's interpreter does not reproduce a GPU's arithmetic, so without one its PTX is emulated.
+"""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompilationError
+
+from ulpwatch.kernels import gpu
+from ulpwatch.reference.definition import Function
+from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
+from ulpwatch.reference.formats import FORMATS, Format
+from ulpwatch.subjects import calling, cxx, devices, python, signatures
+from ulpwatch.subjects.base import Kernel, Spec, versions
+from ulpwatch.subjects.signatures import Parameter
+
+_TYPES = dict(zip(FORMATS, ("fp8e4nv", "fp8e5", "fp16", "bf16", "fp32", "fp64"), strict=True))
+_OPTIONS = ("num_warps", "enable_fp_fusion", "enable_reflect_ftz")
+_BLOCK = 1024
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def _loop(xs, x2s, ys, n, function: tl.constexpr, inputs: tl.constexpr):  # type: ignore[no-untyped-def]
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    x = tl.load(xs + at, mask=at < n)
+    y = function(x) if inputs == 1 else function(x, tl.load(x2s + at, mask=at < n))
+    tl.store(ys + at, y, mask=at < n)
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    kernel: Any = python.resolve(spec)
+    given: dict[str, Any] = {}
+    while not isinstance(kernel, triton.JITFunction):
+        if not hasattr(kernel, "fn"):
+            raise SubjectError(
+                f"{spec.name} has no @triton.jit. For a launcher, use torch:FILE:NAME."
+            )
+        for config in getattr(kernel, "configs", [])[:1]:  # autotuning needs a GPU
+            given |= config.kwargs | {"num_warps": config.num_warps}
+        kernel = kernel.fn
+    given |= {name: _literal(value) for name, value in spec.definitions().items()}
+    options = {name: given.pop(name) for name in _OPTIONS if name in given}
+    tree = kernel.parse()
+    if any(isinstance(node, ast.Return) and node.value for node in ast.walk(tree)):
+        if spec.signature or given:
+            raise SubjectError("A scalar Triton function takes no signature and no definitions.")
+        _, parameters, spec, _ = cxx.wrapped(None, spec, function, fmt, fmt.name)
+        kernel, constants = _loop, {"function": kernel, "inputs": function.inputs}
+    else:
+        constants = _constants(kernel, given)
+        names = [name for name in kernel.arg_names if name not in constants]
+        parameters = _parameters(spec, function, fmt, tree, names)
+
+    index = spec.gpu(gpu.count)
+    architecture = devices.ARCHITECTURE if index is None else int(gpu.architecture_of(index)[3:])
+
+    def compiled(element: Format) -> Any:
+        kinds = {"pointer": f"*{_TYPES[element.name]}", "integer": "i32", "float": "fp32"}
+        types = (kinds[parameter.kind] for parameter in parameters)
+        signature = {
+            name: "constexpr" if name in constants else next(types) for name in kernel.arg_names
+        }
+        return _compile(spec, ASTSource(kernel, signature, constants), architecture, options)
+
+    try:
+        built = compiled(fmt)
+    except CompileError as error:
+        compiled(FORMATS["float32"])
+        cause = error.log.strip().splitlines()[-1]
+        raise UnsupportedError(f"It compiles for float32 but not for {fmt.name}: {cause}") from None
+    if built.metadata.shared:
+        raise UnsupportedError("It uses shared memory, which an elementwise kernel does not need.")
+    routine, setting = devices.routine(
+        spec,
+        built.asm["ptx"],
+        built.metadata.name,
+        parameters,
+        lambda _: built.asm["cubin"],
+        versions("triton"),
+    )
+    fixed = {name: value for name, value in constants.items() if kernel is not _loop}
+    fixed["enable_fp_fusion"] = built.metadata.enable_fp_fusion
+    listed = ", ".join(f"{name}={value}" for name, value in fixed.items())
+    return calling.adapt(
+        routine, spec, function, fmt, setting.noting(f"It was built with {listed}.")
+    )
+
+
+def describe() -> str:
+    return f"Triton {triton.__version__} on {devices.place()}"
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _constants(kernel: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """A value for each `tl.constexpr`: as given, or its default, or the usual one for a block."""
+    constants = {each.name: each.default for each in kernel.params if each.has_default} | given
+    if unknown := set(given) - set(kernel.arg_names):
+        raise SubjectError(f"It has no parameter {', '.join(sorted(unknown))}.")
+    for name in (each.name for each in kernel.params if each.is_constexpr):
+        if name not in constants and not re.search("(?i)block|tile", name):
+            raise SubjectError(f"Its constant {name} needs a value: --define {name}=VALUE.")
+        constants.setdefault(name, _BLOCK)
+    return constants
+
+
+def _parameters(
+    spec: Spec, function: Function, fmt: Format, tree: ast.AST, names: list[str]
+) -> list[Parameter]:
+    """Triton declares no types. A count is compared or divided, and a factor multiplied."""
+
+    def used_in(*kinds: type) -> set[str]:
+        parents = [n for n in ast.walk(tree) if isinstance(getattr(n, "op", n), kinds)]
+        parents += [
+            n
+            for n in ast.walk(tree)
+            if ast.Compare in kinds
+            and isinstance(n, ast.Call)
+            and re.search("cdiv$|range$", ast.unparse(n.func))
+        ]
+        return {
+            n.id for node in parents for n in ast.iter_child_nodes(node) if isinstance(n, ast.Name)
+        }
+
+    counts, factors = used_in(ast.Compare, ast.FloorDiv, ast.Mod), used_in(ast.Mult, ast.Div)
+    roles = signatures.roles(spec, function)
+    parameters = []
+    for k, name in enumerate(names):
+        role = roles[k] if spec.signature and k < len(roles) else "n" if name in counts else "0.0"
+        is_array = role in signatures.DATA or (role != "n" and name not in counts | factors)
+        scalar = signatures.implied(role, FORMATS["float32"])
+        parameters.append(Parameter("pointer", fmt.name) if is_array else scalar)
+    return parameters
+
+
+def _compile(spec: Spec, source: Any, architecture: int, options: dict[str, Any]) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return triton.compile(source, GPUTarget("cuda", architecture, 32), options)
+    except CompilationError as outer:
+        error = outer
+        while isinstance(error.__cause__, CompilationError) and _line(spec, error.__cause__):
+            error = error.__cause__
+        cause: BaseException = outer
+        while cause.__cause__:
+            cause = cause.__cause__
+        said = getattr(cause, "error_message", None) or repr(cause)
+        raise CompileError("Triton", f"{spec.source}:{_line(spec, error) or ''}: {said}") from None
+
+
+def _line(spec: Spec, error: Any) -> int | None:
+    """Triton counts lines from the start of a function, which may not be the user's."""
+    text, heading = spec.text(), (error.src or "\0").partition("\n")[0]
+    if heading not in text:
+        return None
+    return int(text.count("\n", 0, text.index(heading)) + getattr(error.node, "lineno", 1))
