@@ -26,6 +26,7 @@ POLL = 0.1
 _ENVIRONMENT = {
     **{f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR")},
     "VECLIB_MAXIMUM_THREADS": "1",
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e12",  # it would take importing a framework for a leak
     "LP_NUM_THREADS": "1",  # Mesa's
     "PJRT_NPROC": "1",  # JAX's
     "TORCHINDUCTOR_COMPILE_THREADS": "1",

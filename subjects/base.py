@@ -71,12 +71,11 @@ class Spec:
             f"{self.source} has no {self.name!r}.{hint} It has: {shown or 'no function'}."
         )
 
-    def definitions(self, *others: str) -> dict[str, str]:
-        """Each `-DNAME=VALUE`, for a compiler that takes no flag but those and the `others`."""
-        found = [re.fullmatch(r"-D(\w+)(?:=(.*))?", f) for f in self.flags if f not in others]
+    def definitions(self) -> dict[str, str]:
+        """Each `-DNAME=VALUE`, for a compiler that takes no other flag."""
+        found = [re.fullmatch(r"-D(\w+)(?:=(.*))?", f) for f in self.flags]
         if not all(found):
-            taken = " and ".join(("-DNAME=VALUE", *others))
-            raise SubjectError(f"{self.kind} subjects take no flag but {taken}.")
+            raise SubjectError(f"{self.kind} subjects take no flag but -DNAME=VALUE.")
         return {each[1]: each[2] or "1" for each in found if each}
 
     def require_cpu(self) -> None:

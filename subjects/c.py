@@ -50,18 +50,17 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     types = {dtype: (name,) for dtype, name in _TYPES.items() if _PROOFS.get(dtype, "") in macros}
 
     def build(code: str, address: str | None) -> tuple[int, bytes]:
-        target = _TARGET.format(f"&{address or '$loop'}").replace("$", cxx.PREFIX)
+        target = _TARGET.format(f"&{address or '$loop'}").replace("$", calling.PREFIX)
         library = _built(spec, language, code + target)
-        codes = (ctypes.c_ubyte * 64).in_dll(library, f"{cxx.PREFIX}codes")
-        return ctypes.c_uint64.in_dll(library, f"{cxx.PREFIX}target").value, bytes(codes)
+        codes = (ctypes.c_ubyte * 64).in_dll(library, f"{calling.PREFIX}codes")
+        return ctypes.c_uint64.in_dll(library, f"{calling.PREFIX}target").value, bytes(codes)
 
     dialect = cxx.Dialect(types, "", _LOOP, build)
-    found = (_resolve_c if language == "c" else cxx.resolve)(dialect, spec, text, function, fmt)
+    resolve = _resolve_c if language == "c" else cxx.resolve
+    address, callee = resolve(dialect, spec, text, function, fmt)
     used = {"compiler": _run(compiler, "--version").partition("\n")[0], "libc": libm.describe()}
-    routine = calling.Routine(found.parameters, calling.on_host(found.built, found.parameters))
-    return calling.adapt(
-        routine, found.spec, function, fmt, Setting(notes=found.notes, versions=used)
-    )
+    routine = calling.on_host(address, callee.parameters)
+    return calling.adapt(routine, callee, function, fmt, Setting(versions=used))
 
 
 def describe() -> str:
@@ -104,7 +103,7 @@ def _built(spec: Spec, language: str, code: str) -> ctypes.CDLL:
 
 def _resolve_c(
     dialect: cxx.Dialect[int], spec: Spec, text: str, function: Function, fmt: Format
-) -> cxx.Found[int]:
+) -> tuple[int, calling.Callee]:
     """C cannot take a function's type apart, so its parameters are declared again as variables."""
     expanded = _run(_compiler("c"), "-E", "-P", *spec.flags, "-x", "c", spec.source)
     heads = (each.code for each in outline.declarations(expanded) if each.name == spec.name)
@@ -129,7 +128,7 @@ def _resolve_c(
             declarations="; extern ".join(variables).replace("register ", ""),
             codes=", ".join(f"$code({value})" for value in values),
         )
-        built, codes = dialect.build((described + code).replace("$", cxx.PREFIX), address)
+        built, codes = dialect.build((described + code).replace("$", calling.PREFIX), address)
         return built, cxx.decoded(codes)
 
     # A second declaration gives an `inline` function a body that can be called.
@@ -139,12 +138,12 @@ def _resolve_c(
     )
     built, parameters = build(again, spec.name, *names)
     if any(parameter.kind == "pointer" for parameter in parameters):
-        return cxx.Found(built, parameters, spec)
+        return built, calling.Callee(spec, parameters)
     roles = signatures.of_scalar(spec, function, parameters, fmt)
     arguments = ", ".join(f"${role}" if role[0] == "x" else role for role in roles)
     call = f"typedef {_TYPES[fmt.name]} $T;\n#define $call($x, $x2) {spec.name}({arguments})"
     built, (result,) = build(f"{again}\n{call}{_LOOP}", None, f"{spec.name}({', '.join(names)})")
-    return cxx.wrapped(built, spec, function, fmt, result.dtype)
+    return built, calling.looped(spec, function, fmt, result.dtype)
 
 
 _C_FORMS: tuple[tuple[str, Any], ...] = (
@@ -185,8 +184,8 @@ def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
     if signatures.on_arrays(spec):
         parameters = [signatures.implied(role, fmt) for role in roles]
         address = ctypes.cast(symbol, ctypes.c_void_p).value or 0
-        routine = calling.Routine(parameters, calling.on_host(address, parameters))
-        return calling.adapt(routine, spec, function, fmt, setting)
+        routine, callee = calling.on_host(address, parameters), calling.Callee(spec, parameters)
+        return calling.adapt(routine, callee, function, fmt, setting)
     if roles != signatures.roles(replace(spec, signature=None), function):
         raise SubjectError("A library's scalar function can take the inputs only, in their order.")
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ulpwatch.kernels import nvrtc
 from ulpwatch.kernels.emulator import ptx
@@ -34,7 +35,7 @@ _DISPENSABLE = re.compile(
     r"[a-z_]+|(?:math|float|limits|std\w+|inttypes|assert|string|time|unistd|sys/\w+|cuda_runtime)\.h"
     r"|(?:hip|torch|ATen|c10|pybind11)/.*"
 )
-"""Headers whose device side the prelude has. An empty one in place of any other could change code."""
+"""Headers whose device side the prelude has. Leaving out any other could change the code."""
 _HOST = re.compile(r"\((\d+)\): error: .*(?:host function|host variable|__host__ function)")
 _TARGET = re.compile(r"--?(?:arch|gpu-architecture)=(?:sm|compute)_(\w+)")
 _NVCC_ONLY = re.compile(r"-O\d|--?expt-[\w-]+|--?extended-lambda")
@@ -126,25 +127,38 @@ class _Unit:
 _unit = cache(_Unit)
 
 
+class _Built(NamedTuple):
+    code: str  # what follows the user's file
+    names: list[str]  # the kernel, where it is the user's own
+    text: str
+    entry: str | None
+
+
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     unit = _unit(spec)
 
-    def build(code: str, address: str | None) -> tuple[tuple[str, str, str, list[str]], bytes]:
+    def build(code: str, address: str | None) -> tuple[_Built, bytes]:
         names = [address] if address else []
-        text, symbols = unit.compile(code, unit.architecture, names)
-        codes = ptx.parse(text.decode()).variables[f"{cxx.PREFIX}codes"].initial
-        return (text.decode(), next(iter(symbols), f"{cxx.PREFIX}loop"), code, names), codes
+        try:
+            text, symbols = unit.compile(code, unit.architecture, names)
+        except CompileError as error:
+            if "address of a non-__global__" not in error.log:
+                raise
+            text, symbols = unit.compile(code, unit.architecture)
+        codes = ptx.parse(text.decode()).variables[f"{calling.PREFIX}codes"].initial
+        entry = next(iter(symbols), None if address else calling.LOOP)
+        return _Built(code, names, text.decode(), entry), codes
 
     dialect = cxx.Dialect(_TYPES, "__device__", _LOOP, build)
-    found = cxx.resolve(dialect, spec, unit.text, function, fmt, unit.entries)
-    text, entry, code, names = found.built
+    built, callee = cxx.resolve(dialect, spec, unit.text, function, fmt, unit.entries)
+    if built.entry is None:
+        raise SubjectError(f"{spec.name} takes pointers, so it must be a __global__ kernel.")
     routine, setting = devices.routine(
         spec,
-        text,
-        entry,
-        found.parameters,
-        lambda architecture: unit.compile(code, architecture, names).code,
+        built.text,
+        built.entry,
+        callee.parameters,
+        lambda architecture: unit.compile(built.code, architecture, built.names).code,
         {"nvrtc": nvrtc.version()},
     )
-    setting = setting.noting(*unit.notes, *found.notes)
-    return calling.adapt(routine, found.spec, function, fmt, setting)
+    return calling.adapt(routine, callee, function, fmt, setting.noting(*unit.notes))

@@ -1,23 +1,21 @@
-"""Finds out what a C++ name is by compiling ways to call it. CUDA, HIP and host C++ share this.
-
-In the generated code `$` stands for a prefix that no user's macro can meet.
-"""
+"""Finds out what a C++ name is by compiling ways to call it. CUDA, HIP and host C++ share this."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format
-from ulpwatch.subjects import outline, signatures
+from ulpwatch.subjects import calling, outline, signatures
 from ulpwatch.subjects.base import Spec
+from ulpwatch.subjects.calling import PREFIX, Callee
 from ulpwatch.subjects.signatures import Parameter
 
 Built = TypeVar("Built")
-PREFIX, WRAPPER = "ulpwatch_", "<ulpwatch>"
+WRAPPER = "<ulpwatch>"
 CODES = (
     None,  # ends the list
     *(Parameter(kind) for kind in ("other", "integer", "pointer")),
@@ -31,6 +29,7 @@ _UNKNOWN_NAME = re.compile(rf"{WRAPPER}.*error.*(undefined|has no|declared|(not 
 
 _DESCRIBE = """
 #line 1 "{wrapper}"
+// The numbers are places in CODES: 1 is `other`, and 3 a pointer to anything.
 template <class> constexpr unsigned char $code = 1;
 template <class $V> constexpr unsigned char $code<$V*> = 3;
 template <class $V> constexpr unsigned char $code<const $V*> = $code<$V*>;
@@ -51,7 +50,7 @@ struct $Any {{ template <class $V> {device} $Any($V); }};
 {scope}
 {device} $T $value();
 {device} inline auto $call($T $x, $T $x2) {{ return {callee}({arguments}); }}
-template <> constexpr unsigned char $code<$Converted> = 2;
+template <> constexpr unsigned char $code<$Converted> = 3;
 extern "C" {device} const $Codes $codes = {{{{
   $code<decltype($call($value(), $value()))>, $code<decltype({rival}({values}))>}}}};
 {loop}
@@ -67,28 +66,6 @@ class Dialect(Generic[Built]):
     """Compiles the file with this code after it, and the routine named; gives `$codes` too."""
 
 
-class Found(NamedTuple, Generic[Built]):
-    built: Built
-    parameters: list[Parameter]
-    spec: Spec  # with the signature of what was built
-    notes: tuple[str, ...] = ()
-
-
-def wrapped(
-    built: Built, spec: Spec, function: Function, fmt: Format, result: str | None
-) -> Found[Built]:
-    """A scalar function inside a loop whose parameters are x, x2, y and n."""
-    if result is None:
-        raise SubjectError(f"{spec.name} does not return a floating-point value.")
-    note = f"It returns {result}, which was converted to {fmt.name} as a C++ store converts it."
-    return Found(
-        built,
-        [Parameter("pointer", fmt.name)] * 3 + [Parameter("integer")],
-        replace(spec, signature="x,x2,y,n" if function.inputs == 2 else "x,null,y,n"),
-        (note,) * (result != fmt.name),
-    )
-
-
 def decoded(codes: bytes) -> list[Parameter]:
     return [parameter for code in codes if (parameter := CODES[code])]
 
@@ -100,7 +77,7 @@ def resolve(
     function: Function,
     fmt: Format,
     generated: Sequence[str] = (),
-) -> Found[Built]:
+) -> tuple[Built, Callee]:
     """The file itself is known to compile. `generated` are names in it that macros made."""
     named = replace(spec, name=outline.qualified(spec.name, text))
     try:
@@ -122,7 +99,7 @@ def resolve(
 
 def _first_that_compiles(
     dialect: Dialect[Built], spec: Spec, function: Function, fmt: Format
-) -> Found[Built]:
+) -> tuple[Built, Callee]:
     if fmt.name not in dialect.types:
         raise UnsupportedError(f"This compiler has no {fmt.name} type.")
     errors: list[CompileError] = []
@@ -135,12 +112,12 @@ def _first_that_compiles(
             errors.append(error)
             continue
         parameters = decoded(codes)
-        if address is None and parameters[1].kind == "integer":
+        if address is None and parameters[1].kind == "pointer":
             raise UnsupportedError(f"{spec.name} does not take {fmt.name}: C++ would convert it.")
         if address is None:
-            return wrapped(built, spec, function, fmt, parameters[0].dtype)
+            return built, calling.looped(spec, function, fmt, parameters[0].dtype)
         if any(parameter.kind == "pointer" for parameter in parameters):
-            return Found(built, parameters, spec)
+            return built, Callee(spec, parameters)
         declared = declared or parameters
     if declared:
         signatures.of_scalar(spec, function, declared, fmt)

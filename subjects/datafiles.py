@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ def suffix_of(path: Path) -> str:
 
 
 def read(path: Path, wanted: Sequence[str], fmt: Format) -> Columns:
-    """Values of the format. Inputs alone are rounded to it; with their outputs, they must be in it."""
+    """Inputs alone are rounded to the format. With their outputs, all must be in it already."""
     suffix, notes = suffix_of(path), list[str]()
     arrays: list[NDArray[Any]]
     try:
@@ -42,10 +43,10 @@ def read(path: Path, wanted: Sequence[str], fmt: Format) -> Columns:
                 )
             arrays, notes = textfiles.read(path, wanted, fmt)
         else:
-            arrays = (_parquet if suffix == ".parquet" else _numpy)(path, wanted)
+            arrays = {".npy": _npy, ".npz": _npz, ".parquet": _parquet}[suffix](path, wanted)
     except UsageError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise UsageError(f"Cannot read {path}: {cause.rstrip('.')}.") from None
 
@@ -114,23 +115,24 @@ def _chosen(path: Path, names: Iterable[str], wanted: Sequence[str]) -> list[str
     return [listed[spelt.index(name)] for name in wanted]
 
 
-def _numpy(path: Path, wanted: Sequence[str]) -> list[NDArray[Any]]:
-    loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-    if isinstance(loaded, np.ndarray):
-        fields = {name: loaded[name] for name in loaded.dtype.names or ()} or {"one array": loaded}
-        return [fields[name] for name in _chosen(path, fields, wanted)]
-    with loaded:
-        names = _chosen(path, loaded.files, wanted)
-        for name in names:
-            with loaded.zip.open(f"{name}.npy") as member:  # its size, before it is unpacked
-                old = np.lib.format.read_magic(member) == (1, 0)
-                header = (
-                    np.lib.format.read_array_header_1_0
-                    if old
-                    else np.lib.format.read_array_header_2_0
-                )
-                _check_size(path, math.prod(header(member)[0]))
-        return [loaded[name] for name in names]
+def _npy(path: Path, wanted: Sequence[str]) -> list[NDArray[Any]]:
+    array = np.lib.format.open_memmap(path, "r")
+    fields = {name: array[name] for name in array.dtype.names or ()} or {"one array": array}
+    return [fields[name] for name in _chosen(path, fields, wanted)]
+
+
+def _npz(path: Path, wanted: Sequence[str]) -> list[NDArray[Any]]:
+    headers = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
+    arrays = []
+    with zipfile.ZipFile(path) as archive:
+        members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        for name in _chosen(path, members, wanted):
+            with archive.open(members[name]) as member:
+                shape, *_ = headers[min(np.lib.format.read_magic(member)[0], 2)](member)
+                _check_size(path, math.prod(shape))  # before it is unpacked
+                member.seek(0)
+                arrays.append(np.lib.format.read_array(member, allow_pickle=False))
+    return arrays
 
 
 def _parquet(path: Path, wanted: Sequence[str]) -> list[NDArray[Any]]:

@@ -7,9 +7,10 @@ from ulpwatch.kernels.emulator import Emulated, ptx
 from ulpwatch.subjects import calling
 from ulpwatch.subjects.base import Setting, Spec, versions
 from ulpwatch.subjects.signatures import Parameter
+from ulpwatch.subjects.trials import Routine
 
 ARCHITECTURE = 90
-"""What users' source is compiled for without a GPU: the first with all 8- and 16-bit instructions."""
+"""What source is compiled for without a GPU: the first with all 8- and 16-bit instructions."""
 _BLOCKS = (256, 1024, 512, 128, 64, 32)
 
 
@@ -33,7 +34,7 @@ def routine(
     parameters: Sequence[Parameter],
     cubin: Callable[[str], bytes],
     used: dict[str, str],
-) -> tuple[calling.Routine, Setting]:
+) -> tuple[Routine, Setting]:
     """`cubin` compiles for a GPU's architecture. Any parameters past those given are null."""
     declared, index = ptx.parse(text).routines[entry], spec.gpu(gpu.count)
     if any(parameter.size > 8 for parameter in declared.parameters):
@@ -50,7 +51,7 @@ def routine(
     else:
         launch = gpu.launcher(cubin(gpu.architecture_of(index)), entry, index)
         setting = native(index, used)
-    return calling.Routine(
+    return Routine(
         parameters, lambda given, *shape: launch([*given, *rest], *shape), blocks
     ), setting
 

@@ -16,12 +16,11 @@ from ulpwatch.reference import userfiles
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format
-from ulpwatch.subjects import calling, cxx, devices, libm, signatures
+from ulpwatch.subjects import calling, devices, libm, signatures
 from ulpwatch.subjects.base import Kernel, Setting, Spec
 from ulpwatch.subjects.signatures import Parameter
 
 _NVPTX, _TRIPLE = "--target=nvptx64", "nvptx64-nvidia-cuda"
-_ENTRY = f"{cxx.PREFIX}entry"
 _FLOATS = {"half": "float16", "bfloat": "bfloat16", "float": "float32", "double": "float64"}
 _LOOP = """
 define {convention} void @{entry}(ptr %xs, ptr %x2s, ptr %ys, i64 %n) {{
@@ -56,30 +55,26 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         raise spec.missing(defined)
     as_ptx = bool(spec.flags) or "nvptx" in module.triple or spec.device not in (None, "cpu")
     is_kernel = "ptx_kernel" in _heading(target)
-    found = _entry(spec, function, fmt, target, "ptx_kernel" * as_ptx, is_kernel)
-    module = _parsed(spec, (str(module) + found.built).encode())
+    code, callee = _entry(spec, function, fmt, target, "ptx_kernel" * as_ptx, is_kernel)
+    module = _parsed(spec, (str(module) + code).encode())
     used = {"llvm": ".".join(map(str, binding.llvm_version_info))}
     if as_ptx:
-        entry = target.name if is_kernel else _ENTRY
+        entry = target.name if is_kernel else calling.LOOP
         text, used = _ptx(module, entry), used | {"libdevice": _libdevice_version()}
         routine, setting = devices.routine(
             spec,
             text,
             entry,
-            found.parameters,
+            callee.parameters,
             lambda sm: nvrtc.assemble(text, sm, spec.source),
             used,
         )
         routine = routine if is_kernel else replace(routine, blocks=(1,))
         setting = setting.noting("It went through the NVPTX back end, with NVIDIA's math library.")
     else:
-        routine = calling.Routine(found.parameters, calling.on_host(_jit(module), found.parameters))
+        routine = calling.on_host(_jit(module), callee.parameters)
         setting = Setting(versions=used | {"libc": libm.describe()})
-    stores = re.findall(r"store (?:<\d+ x )?(half|bfloat|float|double)\b", str(target))
-    routine = replace(
-        routine, stored_bits=frozenset(FORMATS[_FLOATS[each]].bits for each in stores)
-    )
-    return calling.adapt(routine, found.spec, function, fmt, setting.noting(*found.notes))
+    return calling.adapt(routine, callee, function, fmt, setting)
 
 
 def describe() -> str:
@@ -113,7 +108,7 @@ def _parameter(kind: str) -> Parameter:
 
 def _entry(
     spec: Spec, function: Function, fmt: Format, target: Any, convention: str, is_kernel: bool
-) -> cxx.Found[str]:
+) -> tuple[str, calling.Callee]:
     """IR for a function that can be launched, whatever the target's linkage and convention."""
     kinds = [str(argument.type) for argument in target.arguments]
     parameters, result = (
@@ -129,15 +124,17 @@ def _entry(
         values = [f"{kind} %a{k}" for k, kind in enumerate(kinds)]
         code = _FORWARD.format(
             convention=convention,
-            entry=_ENTRY,
+            entry=calling.LOOP,
             arguments=", ".join(values),
             result="%unused = " * (result != "void"),
             call=call(values),
         )
-        return cxx.Found("" if is_kernel else code, parameters, spec)
+        stores = re.findall(r"store (?:<\d+ x )?(half|bfloat|float|double)\b", str(target))
+        stored = frozenset(FORMATS[_FLOATS[each]].bits for each in stores)
+        return "" if is_kernel else code, calling.Callee(spec, parameters, (), stored)
 
     roles = signatures.of_scalar(spec, function, parameters, fmt)
-    found = cxx.wrapped("", spec, function, fmt, _FLOATS.get(result))
+    callee = calling.looped(spec, function, fmt, _FLOATS.get(result))
     element, values = kinds[roles.index("x")], []
     for kind, role, parameter in zip(kinds, roles, parameters, strict=True):
         if role in signatures.DATA:
@@ -150,14 +147,14 @@ def _entry(
     growth = fmt.bits - FORMATS[_FLOATS[result]].bits
     code = _LOOP.format(
         convention=convention,
-        entry=_ENTRY,
+        entry=calling.LOOP,
         loads="".join(_LOAD.format(x, element) for x in function.arguments),
         call=call(values),
         convert="fptrunc" if growth < 0 else "fpext" if growth else "bitcast",
         result=result,
         element=element,
     )
-    return found._replace(built=code)
+    return code, callee
 
 
 def _require(module: Any, is_there: Any, where: str) -> None:
@@ -186,7 +183,7 @@ def _jit(module: Any) -> int:
             raise UnsupportedError(f"This machine's compiler runtime has no {helper}.")
     _engines.append(engine := binding.create_mcjit_compiler(module, machine))
     engine.finalize_object()
-    return int(engine.get_function_address(_ENTRY))
+    return int(engine.get_function_address(calling.LOOP))
 
 
 @cache

@@ -123,7 +123,7 @@ def _shape(value: Any) -> Shape:
 def _run(
     session: Any, shapes: dict[str, Shape], element: int, *inputs: NDArray[Any]
 ) -> NDArray[Any]:
-    """The inputs fill the model's shapes: its last free dimension, or else one call after another."""
+    """The inputs fill the model's last free dimension, or else one call after another."""
     fixed = [math.prod(filter(None, shape)) for shape in shapes.values()]
     unit, count, dtype = math.lcm(*fixed), len(inputs[0]), inputs[0].dtype
     padded = [np.resize(x, -(-count // unit) * unit) for x in inputs]

@@ -1,7 +1,6 @@
 """`ptx:FILE:NAME`: a scalar `.func` or an elementwise `.entry`."""
 
 import re
-from dataclasses import replace
 
 from ulpwatch.kernels import nvrtc
 from ulpwatch.kernels.emulator import ptx
@@ -9,12 +8,12 @@ from ulpwatch.kernels.emulator.forms import width
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
-from ulpwatch.subjects import calling, cxx, devices, signatures
+from ulpwatch.subjects import calling, devices, signatures
 from ulpwatch.subjects.base import Kernel, Spec, versions
 from ulpwatch.subjects.signatures import Parameter
 
 _FLOATS = {4: "float32", 8: "float64"}
-_ENTRY = f"{cxx.PREFIX}loop"
+_STORE = re.compile(r"st(?!\.param|\.local)\..*\D(\d+)")
 _LOOP = """
 .visible .entry {entry}(.param .u64 p_x, .param .u64 p_x2, .param .u64 p_y, .param .u64 p_n) {{
   .reg .u64 %i, %n, %step, %at; .reg .u32 %r<4>; .reg .pred %done;
@@ -44,30 +43,26 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     name = mangled[0] if spec.name not in routines and len(mangled) == 1 else spec.name
     if name not in routines:
         raise spec.missing(routines)
-    declared, notes = routines[name], tuple[str, ...]()
+    declared = routines[name]
     if declared.is_entry:
+        stores = (_STORE.fullmatch(step.opcode) for step in declared.instructions)
         parameters = [_parameter(declared, each) for each in declared.parameters]
-        stores = (
-            re.fullmatch(r"st(?!\.param|\.local)\..*\D(\d+)", step.opcode)
-            for step in declared.instructions
-        )
-        stored = frozenset(int(found[1]) for found in stores if found)
+        callee = calling.Callee(spec, parameters, (), frozenset(int(s[1]) for s in stores if s))
     else:
         loop, result = _wrapper(spec, function, fmt, name, declared)
-        _, parameters, spec, notes = cxx.wrapped(None, spec, function, fmt, result)
+        text, name, callee = text + loop, calling.LOOP, calling.looped(spec, function, fmt, result)
         if fmt.bits == 16:  # float16 and bfloat16 look alike
-            parameters = [Parameter(each.kind) for each in parameters]
-        text, name, stored = text + loop, _ENTRY, frozenset([fmt.bits])
+            untyped = [Parameter(each.kind) for each in callee.parameters]
+            callee = callee._replace(parameters=untyped, stored_bits=frozenset([16]))
     routine, setting = devices.routine(
         spec,
         text,
         name,
-        parameters,
+        callee.parameters,
         lambda architecture: nvrtc.assemble(text, architecture, spec.source),
         versions("nvidia-nvjitlink"),
     )
-    routine = replace(routine, stored_bits=stored)
-    return calling.adapt(routine, spec, function, fmt, setting.noting(*notes))
+    return calling.adapt(routine, callee, function, fmt, setting)
 
 
 def describe() -> str:
@@ -127,7 +122,7 @@ def _wrapper(
         call += f"{like(variable, f'a{k}')} st.param.b{8 * variable.size} [a{k}], {value};"
     call += f"call (returned), {name}, ({', '.join(f'a{k}' for k in range(len(roles)))});"
     return _LOOP.format(
-        entry=_ENTRY,
+        entry=calling.LOOP,
         bits=fmt.bits,
         result_bits=8 * result.size,
         size=size,

@@ -29,17 +29,21 @@ def describe() -> str:
 
 
 @cache
-def resolve(spec: Spec) -> Callable[..., Any]:
-    """The user's callable."""
-    found: Any = pickle.loads(spec.pickled) if spec.pickled else _import(spec.source)
-    for part in () if spec.pickled else spec.name.split("."):
-        if not hasattr(found, part):
-            public = (name for name in dir(found) if not name.startswith("_"))
-            raise spec.missing(name for name in public if callable(getattr(found, name, None)))
-        found = getattr(found, part)
-    if not callable(found):
-        raise SubjectError(f"{spec.name} is a {type(found).__name__}, which cannot be called.")
-    target: Callable[..., Any] = found
+def resolve(spec: Spec, suits: Callable[[object], bool] = callable) -> Any:
+    """The user's callable, or whatever else `suits` the adapter."""
+    if spec.pickled:
+        return pickle.loads(spec.pickled)
+    found = _import(spec.source)
+    *owners, last = spec.name.split(".")
+    for owner in owners:
+        if not hasattr(found, owner):
+            raise spec.missing(name for name in dir(found) if not name.startswith("_"))
+        found = getattr(found, owner)
+    if not suits(target := getattr(found, last, None)):
+        public = (name for name in dir(found) if not name.startswith("_"))
+        error = spec.missing(name for name in public if suits(getattr(found, name, None)))
+        kind = f"{spec.name} is a {type(target).__name__}, which {spec.kind} cannot run."
+        raise error if target is None else SubjectError(kind)
     return target
 
 

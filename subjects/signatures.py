@@ -87,7 +87,7 @@ def of_routine(spec: Spec, function: Function, parameters: Sequence[Parameter]) 
     if not spec.signature:
         kinds = Counter(parameter.kind for parameter in parameters)
         arrays, counts = kinds.pop("pointer", 0), kinds.pop("integer", 0)
-        if kinds or counts > 1 or arrays - function.inputs not in (0, 1):
+        if kinds or counts > 1 or (arrays, function.inputs) not in ((1, 1), (2, 1), (3, 2)):
             raise unclear(f"It is not clear how to call it for {function.name}", parameters)
         return None
     listed = roles(spec, function)

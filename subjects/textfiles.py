@@ -34,6 +34,8 @@ def read(path: Path, wanted: Sequence[str], fmt: Format) -> tuple[list[Floats], 
     places, width, first = _layout(path, rows, wanted)
     columns = [_Column(fmt) for _ in wanted]
     for number, cells in chain([first], rows):
+        if cells[0].partition(" ")[0] == "#":
+            continue
         try:
             if len(cells) <= max(places) or any(cells[width:]):
                 raise UsageError(

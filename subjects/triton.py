@@ -17,80 +17,90 @@ from ulpwatch.kernels import gpu
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format
-from ulpwatch.subjects import calling, cxx, devices, python, signatures
+from ulpwatch.subjects import calling, devices, python, signatures
 from ulpwatch.subjects.base import Kernel, Spec, versions
 from ulpwatch.subjects.signatures import Parameter
 
 _TYPES = dict(zip(FORMATS, ("fp8e4nv", "fp8e5", "fp16", "bf16", "fp32", "fp64"), strict=True))
 _OPTIONS = ("num_warps", "enable_fp_fusion", "enable_reflect_ftz")
 _BLOCK = 1024
+_RESULT = re.compile(r": returns (\w+)")
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def _loop(xs, x2s, ys, n, function: tl.constexpr, inputs: tl.constexpr):  # type: ignore[no-untyped-def]
+def _loop(xs, x2s, ys, n, function: tl.constexpr, inputs: tl.constexpr, alike: tl.constexpr):  # type: ignore[no-untyped-def]
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     x = tl.load(xs + at, mask=at < n)
     y = function(x) if inputs == 1 else function(x, tl.load(x2s + at, mask=at < n))
+    tl.static_assert(not alike or y.dtype == x.dtype, "returns " + y.dtype.name)
     tl.store(ys + at, y, mask=at < n)
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
-    kernel: Any = python.resolve(spec)
-    given: dict[str, Any] = {}
+    kernel, given = python.resolve(spec, _is_jitted), dict[str, Any]()
     while not isinstance(kernel, triton.JITFunction):
-        if not hasattr(kernel, "fn"):
-            raise SubjectError(
-                f"{spec.name} has no @triton.jit. For a launcher, use torch:FILE:NAME."
-            )
         for config in getattr(kernel, "configs", [])[:1]:  # autotuning needs a GPU
             given |= config.kwargs | {"num_warps": config.num_warps}
         kernel = kernel.fn
     given |= {name: _literal(value) for name, value in spec.definitions().items()}
     options = {name: given.pop(name) for name in _OPTIONS if name in given}
-    tree = kernel.parse()
+    index, tree = spec.gpu(gpu.count), kernel.parse()
+    architecture = devices.ARCHITECTURE if index is None else int(gpu.architecture_of(index)[3:])
+
+    def compiled(jitted: Any, callee: calling.Callee, constants: dict[str, Any]) -> Any:
+        def of(element: Format) -> Any:
+            kinds = {"pointer": f"*{_TYPES[element.name]}", "integer": "i32", "float": "fp32"}
+            types = (kinds[parameter.kind] for parameter in callee.parameters)
+            signature = {
+                n: "constexpr" if n in constants else next(types) for n in jitted.arg_names
+            }
+            return _compile(spec, ASTSource(jitted, signature, constants), architecture, options)
+
+        try:
+            return of(fmt)
+        except CompileError as error:
+            if _RESULT.search(error.log):
+                raise
+            constants = constants | {"alike": False} if jitted is _loop else constants
+            of(FORMATS["float32"])
+            cause = error.log.strip().splitlines()[-1]
+            raise UnsupportedError(
+                f"It compiles for float32 but not for {fmt.name}: {cause}"
+            ) from None
+
+    fixed: dict[str, Any] = {}
     if any(isinstance(node, ast.Return) and node.value for node in ast.walk(tree)):
         if spec.signature or given:
             raise SubjectError("A scalar Triton function takes no signature and no definitions.")
-        _, parameters, spec, _ = cxx.wrapped(None, spec, function, fmt, fmt.name)
-        kernel, constants = _loop, {"function": kernel, "inputs": function.inputs}
+        callee = calling.looped(spec, function, fmt, fmt.name)
+        inner = {"function": kernel, "inputs": function.inputs}
+        try:
+            built = compiled(_loop, callee, inner | {"alike": True})
+        except CompileError as error:
+            if not (result := _RESULT.search(error.log)):
+                raise
+            dtype = next((name for name, kind in _TYPES.items() if kind == result[1]), None)
+            callee = calling.looped(spec, function, fmt, dtype)
+            built = compiled(_loop, callee, inner | {"alike": False})
     else:
-        constants = _constants(kernel, given)
-        names = [name for name in kernel.arg_names if name not in constants]
-        parameters = _parameters(spec, function, fmt, tree, names)
+        fixed = _constants(kernel, given)
+        names = [name for name in kernel.arg_names if name not in fixed]
+        callee = calling.Callee(spec, _parameters(spec, function, fmt, tree, names))
+        built = compiled(kernel, callee, fixed)
 
-    index = spec.gpu(gpu.count)
-    architecture = devices.ARCHITECTURE if index is None else int(gpu.architecture_of(index)[3:])
-
-    def compiled(element: Format) -> Any:
-        kinds = {"pointer": f"*{_TYPES[element.name]}", "integer": "i32", "float": "fp32"}
-        types = (kinds[parameter.kind] for parameter in parameters)
-        signature = {
-            name: "constexpr" if name in constants else next(types) for name in kernel.arg_names
-        }
-        return _compile(spec, ASTSource(kernel, signature, constants), architecture, options)
-
-    try:
-        built = compiled(fmt)
-    except CompileError as error:
-        compiled(FORMATS["float32"])
-        cause = error.log.strip().splitlines()[-1]
-        raise UnsupportedError(f"It compiles for float32 but not for {fmt.name}: {cause}") from None
+    text, cubin, used = built.asm["ptx"], built.asm["cubin"], versions("triton")
     if built.metadata.shared:
         raise UnsupportedError("It uses shared memory, which an elementwise kernel does not need.")
-    routine, setting = devices.routine(
-        spec,
-        built.asm["ptx"],
-        built.metadata.name,
-        parameters,
-        lambda _: built.asm["cubin"],
-        versions("triton"),
-    )
-    fixed = {name: value for name, value in constants.items() if kernel is not _loop}
+    entry = built.metadata.name
+    routine, setting = devices.routine(spec, text, entry, callee.parameters, lambda _: cubin, used)
     fixed["enable_fp_fusion"] = built.metadata.enable_fp_fusion
-    listed = ", ".join(f"{name}={value}" for name, value in fixed.items())
-    return calling.adapt(
-        routine, spec, function, fmt, setting.noting(f"It was built with {listed}.")
-    )
+    note = f"It was built with {', '.join(f'{name}={value}' for name, value in fixed.items())}."
+    return calling.adapt(routine, callee, function, fmt, setting.noting(note))
+
+
+def _is_jitted(value: object) -> bool:
+    """Also under `autotune` or `heuristics`."""
+    return isinstance(value, triton.KernelInterface)
 
 
 def describe() -> str:
@@ -121,20 +131,16 @@ def _parameters(
 ) -> list[Parameter]:
     """Triton declares no types. A count is compared or divided, and a factor multiplied."""
 
-    def used_in(*kinds: type) -> set[str]:
-        parents = [n for n in ast.walk(tree) if isinstance(getattr(n, "op", n), kinds)]
-        parents += [
-            n
-            for n in ast.walk(tree)
-            if ast.Compare in kinds
-            and isinstance(n, ast.Call)
-            and re.search("cdiv$|range$", ast.unparse(n.func))
-        ]
-        return {
-            n.id for node in parents for n in ast.iter_child_nodes(node) if isinstance(n, ast.Name)
-        }
-
-    counts, factors = used_in(ast.Compare, ast.FloorDiv, ast.Mod), used_in(ast.Mult, ast.Div)
+    counts: set[str] = set()
+    factors: set[str] = set()
+    for node in ast.walk(tree):
+        used = {child.id for child in ast.iter_child_nodes(node) if isinstance(child, ast.Name)}
+        kind = getattr(node, "op", node)
+        bounds = isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("cdiv", "range"))
+        if bounds or isinstance(kind, ast.Compare | ast.FloorDiv | ast.Mod):
+            counts |= used
+        elif isinstance(kind, ast.Mult | ast.Div):
+            factors |= used
     roles = signatures.roles(spec, function)
     parameters = []
     for k, name in enumerate(names):

@@ -1,5 +1,6 @@
 """`wgsl:FILE:NAME`: a WGSL scalar function or compute shader, run by wgpu."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
+from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
-from ulpwatch.subjects import calling, cxx, signatures
+from ulpwatch.subjects import calling, signatures, trials
 from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
 from ulpwatch.subjects.signatures import Parameter
 
-_ENTRY = f"{cxx.PREFIX}loop"
 _LOOP = """
 @group(0) @binding(0) var<storage, read> $x: array<{element}>;
 @group(0) @binding(1) var<storage, read> $x2: array<{element}>;
@@ -107,7 +108,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             Parameter("float" if shader.dtype(k) else "other", shader.dtype(k)) for k in kinds
         ]
         roles = signatures.of_scalar(spec, function, declared, fmt)
-        _, _, _, notes = cxx.wrapped(None, spec, function, fmt, shader.dtype(result or ""))
+        notes = calling.looped(spec, function, fmt, shader.dtype(result or "")).notes
         arguments = (
             f"${role}[$id.x]" if role in signatures.DATA else f"{kind}({role})"
             for role, kind in zip(roles, kinds, strict=True)
@@ -115,20 +116,22 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         loop = _LOOP.format(
             element=kinds[roles.index("x")], name=entry, arguments=", ".join(arguments)
         )
-        text, entry = text + loop.replace("$", cxx.PREFIX), _ENTRY
+        text, entry = text + loop.replace("$", calling.PREFIX), calling.LOOP
         spec = replace(spec, signature="x,x2,y" if function.inputs == 2 else "x,y")
         setting = setting.noting(*notes)
 
     stage = {"module": _module(spec, device, text), "entry_point": entry, "constants": constants}
     pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
     bindings = _Shader(text).bindings(entry)
-    routine = calling.Routine(
+    routine = trials.Routine(
         [parameter for binding in bindings for parameter in binding.parameters],
         lambda arguments, grid, _: _dispatch(device, pipeline, bindings, arguments, grid),
         blocks=(0,),  # the shader states its own
         most_blocks=_MOST_WORKGROUPS,
     )
-    return calling.adapt(routine, spec, function, fmt, setting)
+    return calling.adapt(
+        routine, calling.Callee(spec, list(routine.parameters)), function, fmt, setting
+    )
 
 
 def describe() -> str:
@@ -136,10 +139,16 @@ def describe() -> str:
 
 
 @cache
+def _adapters() -> list[Any]:
+    # OpenGL, and Mesa's choice among displays, would look for a screen and complain of it.
+    os.environ.setdefault("NODEVICE_SELECT", "1")
+    set_instance_extras(backends=["Primary"])
+    return list(wgpu.gpu.enumerate_adapters_sync())
+
+
+@cache
 def _device(spec: Spec) -> tuple[Any, Setting]:
-    every = [
-        each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] != "OpenGL"
-    ]
+    every = _adapters()
     cpus = [each for each in every if each.info["adapter_type"] == "CPU"]
     nvidia = [each for each in every if each.info["vendor_id"] == 0x10DE]
     index = spec.gpu(nvidia.__len__)

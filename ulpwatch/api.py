@@ -42,8 +42,8 @@ def audit(
 ) -> Run:
     """Audit each subject on each function in each dtype, and store the run.
 
-    A callable gets NumPy arrays, unless it is one of torch's or JAX's own, an `nn.Module` or jitted,
-    or `framework` is "torch" or "jax". A subject that fails gives its case the status "error".
+    A callable gets NumPy arrays, unless it is torch's or JAX's own, an `nn.Module` or jitted, or
+    `framework` is "torch" or "jax". A subject that fails gives its case the status "error".
     """
     specs: list[Spec] = []
     for subject in dict.fromkeys(_several(subject_or_callable)):

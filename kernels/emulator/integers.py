@@ -1,5 +1,6 @@
 """Integer, bit and predicate instructions, and those that select by a comparison of any type."""
 
+import re
 from typing import Any
 
 from llvmlite import ir
@@ -136,6 +137,24 @@ def _permute() -> Form:
 @rule(r"selp.([bsu](?:16|32|64)|f32|f64)")
 def _select(kind: str) -> Form:
     return Form(kind, (kind, kind, "pred"), lambda builder, a, b, p: builder.select(p, a, b))
+
+
+def with_carry(opcode: str) -> Form | None:
+    """The form takes the carry as one more source, and gives it back in its result's upper half."""
+    found = re.fullmatch(r"(add|sub|mad)(c?)(\.lo|\.hi|)(?:\.cc)?\.([su](?:32|64))", opcode)
+    if not (found and (found[2] or ".cc" in opcode)):
+        return None
+    name, carried, part, kind = found.groups()
+    bits, product = width(kind), forms.form_of(f"mul{part}.{kind}")
+
+    def emit(builder: Any, *values: Value) -> Value:
+        terms = [product.emit(builder, *values[:2]), *values[2:]] if product else values
+        a, b, carry = (resize(builder, term, 2 * bits) for term in terms)
+        step = builder.sub if name == "sub" else builder.add
+        total = step(step(a, b), carry) if carried else step(a, b)
+        return builder.and_(total, total.type(2 ** (bits + 1) - 1))
+
+    return Form(f"b{2 * bits}", (kind,) * (4 if product else 3), emit)
 
 
 @rule(r"lop3.b32")

@@ -22,6 +22,7 @@ FAULTS = (
     "The kernel trapped, or failed an assertion.",
 )
 _MISALIGNED, _TRAPPED = 1, 2
+_CARRY = "%carry.flag"
 
 _POINTER, _BYTE = ir.PointerType(), ir.IntType(8)
 _KIND = r"([bsu](?:8|16|32|64)|f32|f64)"
@@ -101,7 +102,7 @@ class _Routine:
         self._routines, self._is_entry = routines, routine.is_entry
         self._frame = ir.IRBuilder(function.append_basic_block())
         self._builder = ir.IRBuilder(function.append_basic_block())
-        self._names = ChainMap({}, module_names)
+        self._names = ChainMap({_CARRY: _Registers(1, {})}, module_names)
         signature = (*routine.returns, *routine.parameters)
         for (space, name, kind, *_), pointer in zip(signature, function.args[1:], strict=True):
             in_register = _Registers(width(kind), {name: pointer})
@@ -205,6 +206,10 @@ class _Routine:
             self._write(operands[0], move[1] or "pred", self._read(operands[1], move[1] or "pred"))
         elif comparison and (test := forms.form_of(comparison[1] + comparison[3])):
             self._compare(operands, test, comparison[2], bool(comparison[4]))
+        elif chained := integers.with_carry(opcode):
+            sources = map(self._read, [*operands[1:], _CARRY], chained.sources)
+            both = f"{{{operands[0]}, {_CARRY if '.cc' in opcode else '_'}}}"
+            self._write(both, chained.result, chained.emit(builder, *sources))
         elif form and len(operands) == 1 + len(form.sources):
             sources = map(self._read, operands[1:], form.sources)
             self._write(operands[0], form.result, form.emit(builder, *sources))

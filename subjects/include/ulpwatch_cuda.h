@@ -21,7 +21,7 @@
 #define INFINITY __builtin_huge_valf()
 #define HUGE_VALF __builtin_huge_valf()
 #define HUGE_VAL __builtin_huge_val()
-#define NAN __builtin_nanf("")
+#define NAN __int_as_float(0x7fffffff)
 #define FLT_MAX 0x1.fffffep+127f
 #define FLT_MIN 0x1p-126f
 #define FLT_EPSILON 0x1p-23f

@@ -81,6 +81,10 @@ INTEGER = {
     "or.b32 %r2, %r2, 2; rem.s32 %r0, %r1, %r2;": lambda a, b, c, d: int(
         math.fmod(signed(a), signed(b | 2))
     ),
+    "mad.lo.cc.u32 %r0, %r1, %r2, %r3; madc.hi.u32 %r0, %r1, %r2, %r4;": lambda a, b, c, d: (
+        a * b + (d << 32 | c) >> 32
+    ),
+    "sub.cc.u32 %r0, %r1, %r2; subc.u32 %r0, %r3, %r4;": lambda a, b, c, d: c - d - (a < b),
     "abs.s32 %r0, %r1;": lambda a, b, c, d: abs(signed(a)),
     "lop3.b32 %r0, %r1, %r2, %r3, 0xCA;": lambda a, b, c, d: a & b | ~a & c,
     "shf.l.wrap.b32 %r0, %r1, %r2, %r3;": lambda a, b, c, d: (b << 32 | a) << c % 32 >> 32,
