@@ -18,12 +18,21 @@ from ulpwatch import kernels
 from ulpwatch.engine import runner, sweeps, tally
 from ulpwatch.kernels import arrays, catalogue, gpu, nvrtc
 from ulpwatch.reference import functions
+from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import FORMATS, WIDE, Format, widen
+from ulpwatch.subjects import cupy as cupy_subject
 from ulpwatch.subjects import nvidia, registry
 
 RESULT = Path("gpu-check.json")
 BUFFER_BYTES = 2**29  # ten times an H100's L2 cache
 SHARE_OF_COPY = 0.9
+HERE = Path(__file__).parent
+SOURCES = (
+    ("cuda:../examples/dfdx_gelu.cu:forward", []),
+    ("hip:../examples/migraphx_gelu.hip:by_erf", []),
+    ("llvm:../examples/abramowitz_stegun_gelu.ll:gelu", ["--target=nvptx64"]),
+    ("triton:triton_gelu.py:gelu", []),
+)
 Row = dict[str, Any]
 
 
@@ -79,8 +88,29 @@ def array_kinds() -> Iterator[Row]:
     yield {"dtype": "float32", "layout": "autograd", "differing": wrong, "ok": wrong == 0}
 
 
+def other_sources() -> Iterator[Row]:
+    """Users' code on the GPU beside the emulator: the same bits, or near them where modelled."""
+    x = np.linspace(0.5, 4, 100_001, dtype=np.float32)
+    function, fmt = functions.lookup("gelu"), FORMATS["float32"]
+    for subject, flags in SOURCES:
+        row: Row = {"subject": subject}
+        specs = [registry.parse(subject, device, str(HERE)) for device in ("cuda", "cpu")]
+        try:
+            native, emulated = (
+                registry.adapter(spec.kind).load(spec, function, fmt)
+                for spec in registry.configured(specs, flags, None)
+            )
+        except UnsupportedError as error:  # an extra that this machine lacks
+            yield {**row, "skipped": str(error), "ok": True}
+            continue
+        apart = int(abs(native.run(x).view("i4") - emulated.run(x).view("i4")).max())
+        fidelity = emulated.setting.fidelity
+        ok = apart <= (0 if fidelity == "exact" else 16)
+        yield {**row, "fidelity": fidelity, "most_ulp_apart": apart, "ok": ok}
+
+
 def audits() -> Iterator[Row]:
-    """Our float32 kernels on every input, and NVIDIA's functions natively beside their model."""
+    """Our float32 kernels on every input, NVIDIA's functions beside their model, and CuPy's."""
     ours = [name for name in catalogue.NAMES if functions.lookup(name).inputs == 1]
     wanted = [("ulpwatch@cuda", name, "float32", "exhaustive") for name in ours]
     wanted += [
@@ -89,6 +119,7 @@ def audits() -> Iterator[Row]:
         for dtype in ("float32", "float64")
         for subject in ("cuda@cuda", "cuda@cpu")
     ]
+    wanted += [("cupy@cuda", name, "float32", "standard") for name in cupy_subject.UFUNCS]
     cases = [
         runner.Case(registry.parse(subject), functions.lookup(name), FORMATS[dtype], sweep)
         for subject, name, dtype, sweep in wanted
@@ -106,7 +137,7 @@ def audits() -> Iterator[Row]:
             "max_ulp": float(total["max_ulp"]),
             "misrounded": misrounded,
             "faults": faults,
-            "ok": outcome.case.spec.kind == "cuda" or misrounded == faults == 0,
+            "ok": outcome.case.spec.kind != "ulpwatch" or misrounded == faults == 0,
         }
 
 
@@ -159,7 +190,7 @@ def main() -> int:
     report: Row = {"device": gpu.name_of(0), "nvrtc": nvrtc.version()}
     print(report)
     failed = 0
-    for check in (same_bits, array_kinds, speeds, audits):
+    for check in (same_bits, array_kinds, other_sources, speeds, audits):
         print(f"\n{check.__name__}")
         for row in check():
             print(" ".join(f"{key}={value}" for key, value in row.items()), flush=True)

@@ -1,6 +1,6 @@
 """The auditor's speed and memory targets, each beside its peer in the same run.
 
-It takes about seven minutes on two cores, and exits 1 if a target is missed.
+It takes about six minutes on two cores, and exits 1 if a target is missed.
 """
 
 import json
@@ -90,6 +90,12 @@ def whole_commands() -> Iterator[Figure]:
     yield Figure("peak memory of a process, GB", max(after.peak_gb, default.peak_gb), "<=", 1)
 
 
+def emulation() -> Iterator[Figure]:
+    audit("cuda", "--function", "erf", *EXHAUSTIVE, "--range", "1:2")
+    seconds = audit("cuda", "--function", "erf", *EXHAUSTIVE).seconds
+    yield Figure("exhaustive float32 erff, emulated, s", seconds, "<=", 40)
+
+
 def first_use() -> Iterator[Figure]:
     """The function with the slowest table; the first one also pays for compiling the judge."""
     standard = ("ulpwatch", "--function", "gelu_grad")
@@ -168,7 +174,7 @@ def main() -> int:
     machine = environment.describe()
     print(f"{CORES} cores of {machine['cpu']}, torch {machine['packages']['torch']}")
     missed = False
-    for part in (whole_commands, first_use, shares):
+    for part in (whole_commands, emulation, first_use, shares):
         for figure in part():
             print(figure, flush=True)
             missed |= figure.missed

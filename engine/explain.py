@@ -84,12 +84,12 @@ def _ask(
 
 def _decimal(truth: exact.Exact) -> str:
     """The true value; as `1 - 2.1e-45` where its digits alone would hide the remainder."""
-    if not truth.remainder:
+    if not truth.remainder and (truth.lead == float(truth.lead) or mp.isnan(truth.lead)):
         return repr(float(truth.lead) or truth.rounded).removesuffix(".0")
     with precision(128):
         sign, size = "-" if truth.remainder < 0 else "+", abs(truth.remainder)
-        rest = "(less than 1e-100000)" if mp.mag(size) < -333000 else mp.nstr(size, 6)
-        if size < abs(truth.lead) * 1e-20:
+        rest = "(too small to show)" if size and mp.mag(size) < -333000 else mp.nstr(size, 6)
+        if 0 < size < abs(truth.lead) * 1e-20:
             return f"{mp.nstr(truth.lead, _DIGITS).removesuffix('.0')} {sign} {rest}"
         if rest.startswith("("):
             return f"0 {sign} {rest}"

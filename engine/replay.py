@@ -41,7 +41,7 @@ def _sweep(
     """Every row counts, repeats too. They are put in ascending order, as in any sweep."""
     axis = sweeps.check(function, fmt, "standard", interval)
     ordinals = np.array([fmt.ordinals(column) for column in values])
-    inside = ((ordinals >= axis.first) & (ordinals <= axis.first + axis.size - 1)).all(axis=0)
+    inside = np.all((ordinals >= axis.first) & (ordinals <= axis.first + axis.size - 1), axis=0)
     order = np.lexsort(ordinals[::-1])
     order = order[inside[order]]
     if not order.size:

@@ -24,7 +24,8 @@ _PER_OCTAVE = 64  # inputs at each doubling of the distance from a landmark
 
 def singles(function: Function, fmt: Format, low: int, high: int) -> Ordinals:
     """One row of ascending ordinals between `low` and `high`."""
-    parts = [_spread(first, last, count) for first, last, count in _strata(fmt, low, high, True)]
+    bending = _PER_BENDING_BINADE if function.tabulated else 2 * PER_REGION
+    parts = [_spread(first, last, count) for first, last, count in _strata(fmt, low, high, bending)]
     parts.append(_edges(fmt))
     for landmark in map(int, fmt.ordinals(fmt.round(_landmarks(function, fmt)))):
         for octave in range(fmt.precision):
@@ -39,7 +40,7 @@ def singles(function: Function, fmt: Format, low: int, high: int) -> Ordinals:
 
 def pairs(function: Function, fmt: Format, low: int, high: int) -> Ordinals:
     """Two rows of ordinals between `low` and `high`, in ascending order of the pair."""
-    strata = _strata(fmt, low, high, False)
+    strata = _strata(fmt, low, high, 0)
     first = np.concatenate([[low], *(_spread(a, b, count, repeat=True) for a, b, count in strata)])
     n, x = len(first), widen(fmt.at(first))
 
@@ -78,8 +79,11 @@ def pairs(function: Function, fmt: Format, low: int, high: int) -> Ordinals:
     return unique
 
 
-def _strata(fmt: Format, low: int, high: int, dense: bool) -> Iterator[tuple[int, int, int]]:
-    """The first and last ordinal, and the number of inputs, of each binade within the range."""
+def _strata(fmt: Format, low: int, high: int, dense: int) -> Iterator[tuple[int, int, int]]:
+    """The first and last ordinal, and the number of inputs, of each binade within the range.
+
+    `dense` is the number for a bending binade. With 0, as for pairs, an input may be repeated.
+    """
     digits = fmt.precision - 1
     groups = [[(2**k, 2 ** (k + 1) - 1, fmt.emin - 1) for k in range(digits)]]
     for first, last in pairwise(regions.borders(fmt)):
@@ -93,7 +97,7 @@ def _strata(fmt: Format, low: int, high: int, dense: bool) -> Iterator[tuple[int
         for done, (a, b, e) in enumerate(sorted(inside, key=lambda s: s[1] - s[0])):
             count = -(-wanted // (len(inside) - done))
             wanted -= min(count, b - a + 1) if dense else count
-            yield a, b, _PER_BENDING_BINADE if dense and e in _BENDING else count
+            yield a, b, dense if dense and e in _BENDING else count
 
 
 def _spread(first: int, last: int, count: int, repeat: bool = False) -> Ordinals:

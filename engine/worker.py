@@ -10,10 +10,11 @@ import struct
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import chdir
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -97,17 +98,23 @@ def _leave_with(parent: int) -> None:
 
 
 def judge_chunk(task: Task, chunk: Batch) -> tuple[Setting, Part]:
-    from ulpwatch.engine.ledger import Ledger  # Numba is slow to import, and the parent needs none
-
     fmt = formats.lookup(task.dtype)
-    ledger = Ledger(custom.lookup(task.function), fmt)
     if isinstance(chunk, Listed) and chunk.outputs is not None:
-        ledger.add(chunk, fmt.narrow(chunk.outputs))
-        return recorded.SETTING, ledger.part()
+        return recorded.SETTING, _judged(task, iter([(chunk, fmt.narrow(chunk.outputs))]))
     kernel = _load(task)
-    for batch in chunk.split(chunk.BATCH):
-        ledger.add(batch, _call(kernel, batch.inputs(fmt)))
-    return kernel.setting, ledger.part()
+    called = ((batch, _call(kernel, batch.inputs(fmt))) for batch in chunk.split(chunk.BATCH))
+    return kernel.setting, _judged(task, called)
+
+
+def _judged(task: Task, batches: Iterator[tuple[Batch, NDArray[Any]]]) -> Part:
+    first = next(batches)
+    # Numba is slow to import. The parent needs none of it, nor does a subject that fails at once.
+    from ulpwatch.engine.ledger import Ledger
+
+    ledger = Ledger(custom.lookup(task.function), formats.lookup(task.dtype))
+    for batch, y in chain([first], batches):
+        ledger.add(batch, y)
+    return ledger.part()
 
 
 def outputs(task: Task, chunk: Batch) -> tuple[Setting, formats.Floats]:

@@ -93,7 +93,9 @@ def launcher(cubin: bytes, entry: str, index: int) -> Callable[[Sequence[Any], i
     def call(arguments: Sequence[Any], grid: int, block: int) -> None:
         with cupy.cuda.Device(index):
             here = [each.view("u1") if isinstance(each, np.ndarray) else each for each in arguments]
-            there = [cupy.asarray(a) if isinstance(a, np.ndarray) else np.uint64(a) for a in here]
+            there: list[Any] = [
+                cupy.asarray(a) if isinstance(a, np.ndarray) else np.uint64(a) for a in here
+            ]
             kernel((grid,), (block,), tuple(there))
             for host, device in zip(here, there, strict=True):
                 if isinstance(host, np.ndarray):

@@ -8,11 +8,12 @@ import inspect
 import math
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
+from operator import neg, pos
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,9 @@ from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.formats import Format
 
 _MOST_BITS = 2**14
+_MOST_MARKS = 16  # roots, and turns
 _GUARD = 48  # bits beyond the last place
-_HAIR = -4000  # stands for a gap that no precision shows
+_HAIR = -(10**6)  # the exponent that stands for a gap too small to find
 _GRID = [k / 32 for k in range(1, 512)] + [2.0**k for k in (*range(-40, -5, 2), *range(4, 13))]
 
 
@@ -50,7 +52,7 @@ def _load(name: str, path: Path, symbol: str, digest: str) -> Function:
     if not callable(formula := names.get(symbol)):
         defined = ", ".join(key for key, value in names.items() if inspect.isfunction(value))
         raise UsageError(f"{path} has no function {symbol!r}. It has: {defined or 'none'}.")
-    raw = _checked(name, formula)
+    raw = _within_horizon(_checked(name, formula))
     limits = _limit(raw, -mp.inf), _limit(raw, mp.inf)
     return Custom(name, "", raw, limits, spelling=f"{path}:{symbol}", sha256=digest)
 
@@ -87,11 +89,26 @@ def _checked(name: str, formula: Callable[[Real], Any]) -> Callable[[Real], Real
     return value
 
 
+def _within_horizon(formula: Callable[[Real], Real]) -> Callable[[Real], Real]:
+    """Once a tail has passed 2^±2^32 it is taken to stay there. mpmath fails or stalls beyond."""
+    ends = {-1: mp.ninf, 1: mp.inf}
+    for sign in ends:
+        with precision(512), suppress(UsageError):
+            far = (mp.ldexp(sign, k) for k in range(2, 100))
+            sizes = ((x, formula(x)) for x in far)
+            past = (x for x, y in sizes if y and mp.isfinite(y) and abs(mp.mag(y)) > 2**32)
+            ends[sign] = next(past, ends[sign])
+    return lambda x: formula(min(max(x, ends[-1]), ends[1]))
+
+
 def _limit(formula: Callable[[Real], Real], end: Real, side: int = 1) -> Real:
     """At an infinity, or at 0 from one side. mpmath has no -0, and often gives NaN there."""
     points = [mp.ldexp(mp.sign(end), k) if end else mp.ldexp(side, -k) for k in (40, 65, 90)]
     with precision(1024):
-        there, (a, b, c) = formula(end), map(formula, points)
+        try:
+            there, (a, b, c) = formula(end), map(formula, points)
+        except UsageError:  # the audit will meet it too, unless its range keeps away
+            return mp.nan
         if mp.isnan(there) and (c == 0 or abs(c) < abs(b) / 2**10 < abs(a) / 2**20):
             there = mp.zero
         elif mp.isnan(there) and abs(c - b) <= abs(c) / 2**60:
@@ -145,7 +162,11 @@ class Custom(Function):
     @cached_property
     def hairs(self) -> dict[int, tuple[Line, int]]:
         """For each side on which it fades into a line: that line, and whether it lies above it."""
-        return {sign: found for sign in (-1, 1) if (found := self._hair(sign))}
+        found = {}
+        for sign in (-1, 1):
+            with suppress(UsageError):
+                found |= {sign: hair} if (hair := self._hair(sign)) else {}
+        return found
 
     def _hair(self, sign: int) -> tuple[Line, int] | None:
         with precision(1024):
@@ -172,37 +193,39 @@ class Custom(Function):
     @cached_property
     def _survey(self) -> list[tuple[Real, Real]]:
         grid = map(mp.mpf, sorted([0.0, *_GRID, *(-x for x in _GRID)]))
-        return [(x, y) for x in grid if not mp.isnan(y := self.at(x, 64, -200))]
+        points = []
+        for x in grid:
+            with suppress(UsageError):
+                points.append((x, self.at(x, 64, -200)))
+        return [(x, y) for x, y in points if not mp.isnan(y)]
 
-    def _narrowed(self, low: Real, high: Real, height: Callable[[Real], Real]) -> Real:
+    def _peak(self, low: Real, high: Real, measure: Callable[[Real], Real]) -> Real:
+        """Where the measure of its value is greatest, by thirds."""
         with precision(256):
             for _ in range(130):
                 a, b = (2 * low + high) / 3, (low + 2 * high) / 3
-                low, high = (a, high) if height(a) < height(b) else (low, b)
+                rising = measure(self.value(a)) < measure(self.value(b))
+                low, high = (a, high) if rising else (low, b)
             return (low + high) / 2
 
     @cached_property
     def roots(self) -> tuple[Real, ...]:
         crossings = [(a, b) for (a, p), (b, q) in pairwise(self._survey) if p * q < 0]
-        return tuple(self._narrowed(a, b, lambda x: -abs(self.value(x))) for a, b in crossings[:16])
+        return tuple(self._peak(a, b, lambda y: -abs(y)) for a, b in crossings[:_MOST_MARKS])
 
     @cached_property
     def turns(self) -> tuple[Real, ...]:
         triples = zip(self._survey, self._survey[1:], self._survey[2:], strict=False)
-        bends = [
-            (a, c, mp.sign(q - p)) for (a, p), (_, q), (c, r) in triples if (q - p) * (q - r) > 0
-        ]
-        bends.sort(key=lambda bend: abs(bend[0]))
-        return tuple(
-            self._narrowed(a, c, lambda x, s=s: s * self.value(x)) for a, c, s in bends[:16]
-        )  # type: ignore[misc]
+        bends = [(a, c, q > p) for (a, p), (_, q), (c, r) in triples if (q - p) * (q - r) > 0]
+        nearest = sorted(bends, key=lambda bend: abs(bend[0]))[:_MOST_MARKS]
+        return tuple(self._peak(a, c, pos if is_top else neg) for a, c, is_top in nearest)
 
     @cached_property
     def landmarks(self) -> tuple[Real, ...]:
         """Values that span its range. Where the survey cannot bound that, it is the whole line."""
         with precision(256):
             inner = [*(y for _, y in self._survey), *map(self.value, self.turns)]
-        whole = len(self._survey) == 2 * len(_GRID) + 1 and len(self.turns) < 16
+        whole = len(self._survey) == 2 * len(_GRID) + 1 and len(self.turns) < _MOST_MARKS
         if not whole or any(map(math.isnan, self.limits)):
             return (-mp.inf, mp.inf)
         return (*inner, *map(mp.mpf, self.limits))

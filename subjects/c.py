@@ -112,7 +112,7 @@ def _resolve_c(
         raise spec.missing(outline.names(text))
     parts = listed[1].split(",")
     variables = [
-        re.sub(r"\w+\s*(\[.*)?$", lambda m, k=k: "*" * bool(m[1]) + f"$p{k}", part.strip())  # type: ignore[misc]
+        re.sub(r"\w+\s*(\[.*)?$", lambda m, k=k: "*" * bool(m[1]) + f"$p{k}", part.strip())
         for k, part in enumerate(parts)
     ]
     known = ", ".join(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,14 +23,22 @@ _TYPES = {
     "float8_e4m3fn": ("__nv_fp8_e4m3",),
     "float8_e5m2": ("__nv_fp8_e5m2",),
 }
+# Four at a time, so that the emulator overlaps their work. The arrays have room past $n.
 _LOOP = """
 extern "C" __global__ void $loop(const $T* $x, const $T* $x2, $T* $y, unsigned long long $n) {
-  unsigned long long $i = 1ull * blockIdx.x * blockDim.x + threadIdx.x;
-  for (; $i < $n; $i += 1ull * gridDim.x * blockDim.x)
-    $y[$i] = static_cast<$T>($call($x[$i], $x2 ? $x2[$i] : $x[$i]));
+  unsigned long long $i = 4 * (1ull * blockIdx.x * blockDim.x + threadIdx.x);
+  for ($x2 = $x2 ? $x2 : $x; $i < $n; $i += 4ull * gridDim.x * blockDim.x) {
+    $T $a[4], $b[4];
+#pragma unroll
+    for (int $k = 0; $k < 4; ++$k) $a[$k] = $x[$i + $k], $b[$k] = $x2[$i + $k];
+#pragma unroll
+    for (int $k = 0; $k < 4; ++$k) $a[$k] = static_cast<$T>($call($a[$k], $b[$k]));
+#pragma unroll
+    for (int $k = 0; $k < 4; ++$k) $y[$i + $k] = $a[$k];
+  }
 }"""
 _PRELUDES = Path(__file__).with_name("include")
-_FROM_LIBCUDACXX = ("limits", "type_traits", "algorithm", "array", "utility", "numbers", "bit")
+_FROM_LIBCUDACXX = ("limits", "type_traits", "array", "utility", "numbers", "bit")
 _DISPENSABLE = re.compile(
     r"[a-z_]+|(?:math|float|limits|std\w+|inttypes|assert|string|time|unistd|sys/\w+|cuda_runtime)\.h"
     r"|(?:hip|torch|ATen|c10|pybind11)/.*"
@@ -55,19 +63,13 @@ class _Unit:
             f for f in spec.flags if not (_TARGET.fullmatch(f) or _NVCC_ONLY.fullmatch(f))
         ]
         self._flags += [f"-I{each}" for each in (Path(spec.source).parent, INCLUDE, _PRELUDES)]
-        self._flags.append("-w")
+        self._flags += ["-w"]
         if spec.kind == "hip:":
             self.notes.append("It was built by NVRTC, with NVIDIA's math library and not AMD's.")
-        whole = self.text
-        try:
-            self.entries = self._without_host_code()
-        except CompileError as error:
-            # It may be written for a JIT, where what has no annotation is device code.
-            self.text, self._flags = whole, [*self._flags, "-default-device"]
-            try:
-                self.entries = self._entries()
-            except CompileError:
-                raise error from None
+        self._leave_out_host_code()
+        self._flags.append("-default-device")
+        code = self.compile("", self.architecture).code.decode()
+        self.entries: list[str] = re.findall(r"\.entry\s+(?!_Z)(\w+)", code)
 
     def compile(self, code: str, architecture: str, names: Sequence[str] = ()) -> nvrtc.Compiled:
         prelude = "hip" if self._spec.kind == "hip:" else "cuda"
@@ -87,41 +89,43 @@ class _Unit:
                 )
                 self._headers[header] = library if header in _FROM_LIBCUDACXX else "\n"
 
-    def _entries(self) -> list[str]:
-        return re.findall(
-            r"\.entry\s+(?!_Z)(\w+)", self.compile("", self.architecture).code.decode()
-        )
-
-    def _without_host_code(self) -> list[str]:
-        """The compiler says which declarations are the host's."""
-        dropped: list[str] = []
+    def _leave_out_host_code(self) -> None:
+        """The compiler says which declarations are the host's. Those that the rest uses stay."""
+        whole, every = self.text, list(outline.declarations(self.text))
+        host: list[outline.Declaration] = []
+        while more := self._host_code([each for each in every if each not in host]):
+            host += more  # one error can hide the next
+            self.text = reduce(outline.without, more, self.text)
         while True:
-            try:
-                entries = self._entries()
+            kept = [each for each in every if each not in host]
+            macros = re.findall(r"#\s*define(?:\\\n|.)*", self.text)
+            rest = " ".join([self._spec.name, *macros, *(each.code for each in kept)])
+            used = set(re.findall(r"\w+", rest))
+            lacking = used - {each.word for each in kept}
+            needed = [each for each in host if each.word in lacking and "<<<" not in each.code]
+            if not needed:
                 break
-            except CompileError as error:
-                own = (
-                    line for line in error.log.splitlines() if line.startswith(self._spec.source)
-                )
-                lines = {int(found[1]) for line in own if (found := _HOST.search(line))}
-                host = [
-                    each for each in outline.declarations(self.text) if self._is_host(each, lines)
-                ]
-                if not host:
-                    raise
-            for each in host:
-                self.text = outline.without(self.text, each)
-            dropped += [name for each in host if (name := each.name)]
-        self.notes += [f"Its host code was left out: {', '.join(dropped)}."] * bool(dropped)
-        return entries
+            host = [each for each in host if each not in needed]
+        self.text = reduce(outline.without, host, whole)
+        dropped = ", ".join(each.word for each in host if each.word)
+        self.notes += [f"Its host code was left out: {dropped}."] * bool(dropped)
+
+    def _host_code(self, declarations: list[outline.Declaration]) -> list[outline.Declaration]:
+        try:
+            self.compile("", self.architecture)
+        except CompileError as error:
+            own = (line for line in error.log.splitlines() if line.startswith(self._spec.source))
+            lines = {int(found[1]) for line in own if (found := _HOST.search(line))}
+            return [each for each in declarations if self._is_host(each, lines)]
+        return []
 
     def _is_host(self, declaration: outline.Declaration, lines: set[int]) -> bool:
-        code, name = declaration.code, declaration.name or ""
+        code = declaration.code
         last = self.text.count("\n", 0, declaration.end) + 1
         first = last - code.lstrip().count("\n")
-        audited = f"::{name}".endswith(f"::{self._spec.name.partition('<')[0]}")
-        on_device = re.search("__device__|__global__", code)
-        return any(first <= line <= last for line in lines) and not (on_device or audited)
+        head = code.partition("{")[0]  # a host function may hold a device lambda
+        on_device = re.search("__device__|__global__", head if "(" in head else code)
+        return any(first <= line <= last for line in lines) and not on_device
 
 
 _unit = cache(_Unit)

@@ -83,16 +83,16 @@ def resolve(
     try:
         return _first_that_compiles(dialect, named, function, fmt)
     except CompileError as error:
-        if _UNKNOWN_NAME.search(next(iter(re.findall(".*error.*", error.log)), "")):
+        if _UNKNOWN_NAME.search(_first_error(error)):
             raise spec.missing([*outline.names(text), *generated]) from None
-        for other in (FORMATS[name] for name in dialect.types if name != fmt.name):
+        for other in (FORMATS[name] for name in [*dialect.types][:3] if name != fmt.name):
             try:
                 _first_that_compiles(dialect, named, function, other)
             except (SubjectError, UnsupportedError):
                 continue
-            said = re.findall(".*error.*", error.log)[:1]
+            said = _first_error(error)
             raise UnsupportedError(
-                f"{spec.name} compiles for {other.name} but not for {fmt.name}: {''.join(said)}"
+                f"{spec.name} compiles for {other.name} but not for {fmt.name}: {said}"
             ) from None
         raise
 
@@ -109,6 +109,9 @@ def _first_that_compiles(
             code = (_preamble(dialect, fmt) + code).replace("$", PREFIX)
             built, codes = dialect.build(code, address and address.replace("$", PREFIX))
         except CompileError as error:
+            # An error inside the user's template shows that this was the way to call it.
+            if not _first_error(error).startswith((WRAPPER, "__nv_name_map")):
+                raise
             errors.append(error)
             continue
         parameters = decoded(codes)
@@ -121,9 +124,11 @@ def _first_that_compiles(
         declared = declared or parameters
     if declared:
         signatures.of_scalar(spec, function, declared, fmt)
-    # What is wrong inside the user's template says more than a wrong way to call it does.
-    inside = (e for e in errors if re.search(rf"(?m)^(?!{WRAPPER}).*\berror\b.*:", e.log))
-    raise next(inside, errors[0])
+    raise errors[0]
+
+
+def _first_error(error: CompileError) -> str:
+    return next(iter(re.findall(".*error.*", error.log)), "")
 
 
 def _preamble(dialect: Dialect[Built], fmt: Format) -> str:

@@ -7,7 +7,7 @@ from ulpwatch.kernels.emulator import Emulated, ptx
 from ulpwatch.subjects import calling
 from ulpwatch.subjects.base import Setting, Spec, versions
 from ulpwatch.subjects.signatures import Parameter
-from ulpwatch.subjects.trials import Routine
+from ulpwatch.subjects.trials import Launch, Routine
 
 ARCHITECTURE = 90
 """What source is compiled for without a GPU: the first with all 8- and 16-bit instructions."""
@@ -40,7 +40,8 @@ def routine(
     if any(parameter.size > 8 for parameter in declared.parameters):
         raise ptx.refuse("a parameter of more than 8 bytes; audit a kernel that wraps this one")
     rest = [0] * (len(declared.parameters) - len(parameters))
-    blocks = (declared.threads,) if declared.threads else _BLOCKS
+    launch: Launch
+    blocks: tuple[int, ...] = (declared.threads,) if declared.threads else _BLOCKS
     if index is None:
         kernel = Emulated(text, entry)
         blocks, setting = (1, *blocks), emulated(kernel, used)  # one thread loops fastest

@@ -1,7 +1,7 @@
 """`jax`, JAX's own functions under `jit`, and `jax:`, a callable on JAX arrays."""
 
-import platform
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -61,8 +61,9 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         if python.is_forward_pass(partial(_run, operator, device), function, fmt):
             operator = partial(_gradient, operator)
             notes = (f"{spec.name} is a forward pass: jax.vjp took its gradient.",)
-    place = ("cpu", platform.machine()) if index is None else (f"cuda:{index}", device.device_kind)
-    setting = Setting(*place, notes=notes, versions=versions("jax", "jaxlib"))
+    setting = Setting(notes=notes, versions=versions("jax", "jaxlib"))
+    if index is not None:
+        setting = replace(setting, device=f"cuda:{index}", device_name=device.device_kind)
     return Kernel(partial(_run, operator, device), setting)
 
 

@@ -34,10 +34,11 @@ def looped(routine: Any, fmt: Format, count: int) -> Callable[..., NDArray[Any]]
     """A scalar function of `count` floats or doubles, as a function of arrays."""
     c_type = np.ctypeslib.as_ctypes_type(fmt.dtype)
     typed = ctypes.cast(routine, ctypes.CFUNCTYPE(c_type, *[c_type] * count))
+    loop: Any = _apply if count == 1 else _apply_to_pairs
 
     def run(*inputs: NDArray[Any]) -> NDArray[Any]:
         y = np.empty_like(inputs[0])
-        (_apply if count == 1 else _apply_to_pairs)(typed, *inputs, y)
+        loop(typed, *inputs, y)
         return y
 
     return run

@@ -27,6 +27,12 @@ class Declaration(NamedTuple):
         found = (a or b for a, b in names if not _NOT_NAMES.fullmatch(b))
         return next((self.scope + name for name in found), None) if brace else None
 
+    @property
+    def word(self) -> str | None:
+        """The unqualified name of the function, class or variable that it defines."""
+        variable = re.match(r"(?!\s*template)[^=({]*?(\w+)\s*(?:\[[^=]*)?=", self.code)
+        return variable[1] if variable else self.name and self.name.rpartition("::")[2]
+
 
 def _blanked(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)

@@ -4,7 +4,6 @@ import pickle
 import platform
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -28,9 +27,8 @@ def describe() -> str:
     return f"Python {platform.python_version()}, NumPy {np.__version__}"
 
 
-@cache
 def resolve(spec: Spec, suits: Callable[[object], bool] = callable) -> Any:
-    """The user's callable, or whatever else `suits` the adapter."""
+    """The user's callable, or whatever else `suits` the adapter. A file is run for each case."""
     if spec.pickled:
         return pickle.loads(spec.pickled)
     found = _import(spec.source)
@@ -42,7 +40,7 @@ def resolve(spec: Spec, suits: Callable[[object], bool] = callable) -> Any:
     if not suits(target := getattr(found, last, None)):
         public = (name for name in dir(found) if not name.startswith("_"))
         error = spec.missing(name for name in public if suits(getattr(found, name, None)))
-        kind = f"{spec.name} is a {type(target).__name__}, which {spec.kind} cannot run."
+        kind = f"{spec.name} is a {type(target).__name__}, which cannot be called here."
         raise error if target is None else SubjectError(kind)
     return target
 

@@ -38,14 +38,15 @@ def read(path: Path, wanted: Sequence[str], fmt: Format) -> tuple[list[Floats], 
             continue
         try:
             if len(cells) <= max(places) or any(cells[width:]):
-                raise UsageError(
-                    f"It has {len(cells)} field(s), not {width}. "
-                    "If its numbers have decimal commas, quote them or separate with semicolons."
-                )
+                hint = " With decimal commas, separate by semicolons." * (len(cells) > width)
+                raise UsageError(f"It has {len(cells)} field(s), not {width}.{hint}")
             for column, place in zip(columns, places, strict=True):
                 column.add(cells[place])
         except UsageError as error:
             raise UsageError(f"{path.name}, line {number}: {error}") from None
+    for name, column in zip(wanted, columns, strict=True):
+        if column.is_empty:
+            raise UsageError(f"{path.name} has no value in its {name} column.")
     marks = {mark: text for column in columns for mark, text in column.marks.items()}
     if {"point", "comma"} <= set(marks) or set(marks) & {"comma", "thousands"} == {"thousands"}:
         example = marks.get("thousands") or marks["comma"]
@@ -126,7 +127,7 @@ class _Column:
         elif "." in cell and not is_hex:
             self.marks["point"] = cell
         self._empty += not cell
-        text = cell.replace(",", ".").removesuffix("(ind)") or "nan"
+        text = (cell if "." in cell else cell.replace(",", ".")).removesuffix("(ind)") or "nan"
         number = parse_number(text)
         if not is_hex and math.isfinite(number):
             self._digits = max(
@@ -141,13 +142,17 @@ class _Column:
         self._numbers.append(number)
         self._is_hex.append(is_hex)
 
+    @property
+    def is_empty(self) -> bool:
+        return self._empty == len(self._numbers)
+
     def values(self) -> Floats:
         numbers = np.array(self._numbers)
         return np.where(np.array(self._is_hex), numbers, self._fmt.round(numbers))
 
     def notes(self, name: str) -> Iterator[str]:
         if self._empty:
-            yield f"{self._empty:,} empty {name} cells were read as NaN, which pandas writes so."
+            yield f"{self._empty:,} empty {name} cells were read as NaN, as pandas writes it."
         enough = math.ceil(self._fmt.precision * math.log10(2))
         moved = (self.values() != np.array(self._numbers)) | (self._fmt.bits == 64)
         if name == "y" and 0 < self._digits < enough and moved.any():

@@ -72,10 +72,11 @@ def test_explain():
     assert "2050" in cli("explain", "add_gelu", "f16", "2048,3").stdout
 
 
-def test_subjects():
+def test_subjects(vulkan):
     lines = cli("subjects").stdout.splitlines()
     assert {"ulpwatch", "torch", "libm", "python"} <= {line.split(":")[0] for line in lines}
-    assert all("ready" in line for line in lines if line.startswith(" "))
+    unready = [line for line in lines if line.startswith(" ") and "ready" not in line]
+    assert all("CuPy runs on a GPU only" in line for line in unready)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,9 @@ from ulpwatch.reference.errors import SubjectError
 def _processor() -> tuple[str, str]:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    # With AVX-512, LLVM's masked selects chain each element to the last: up to 4 times slower.
+    features = binding.get_host_cpu_features().flatten().replace("+avx512", "-avx512")
+    return binding.get_host_cpu_name(), features
 
 
 def host_machine() -> Any:

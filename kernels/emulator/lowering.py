@@ -128,8 +128,8 @@ class _Routine:
         if variable.space == "reg":
             self._names[variable.name] = _Registers(width(variable.kind), {})
         elif variable.space in ("param", "local"):
-            self._names[variable.name] = self._frame.alloca(ir.ArrayType(_BYTE, variable.size))
-            self._names[variable.name].align = 16
+            room = self._frame.alloca(ir.ArrayType(_BYTE, variable.size))
+            self._names[variable.name], room.align = room, 16
         else:
             self._names[variable.name] = variable
 

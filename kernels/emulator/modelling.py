@@ -4,6 +4,7 @@ An approximation is taken as correctly rounded, and a product that may be fused 
 fused. A kernel with either has the fidelity `modelled`, and its results list what was assumed.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -145,7 +146,24 @@ def _ideal(opcode: str, builder: Any, x: Value, *divisor: Value) -> Value:
         return builder.select(huge, nothing, builder.fdiv(x, *divisor))
     if name in ("rcp", "rsqrt"):
         return builder.fdiv(DOUBLE(1), intrinsic(builder, "sqrt", x) if name == "rsqrt" else x)
-    return intrinsic(builder, {"ex2": "exp2", "lg2": "log2"}.get(name, name), x)
+    if name == "ex2":
+        return _power(builder, x)
+    return intrinsic(builder, {"lg2": "log2"}.get(name, name), x)
+
+
+def _power(builder: Any, x: Value) -> Value:
+    """2^x by its series, to 2^-52. It is in most kernels, and a call would not vectorise."""
+    for relation, bound in (("<", -300), (">", 300)):
+        x = builder.select(builder.fcmp_ordered(relation, x, DOUBLE(bound)), DOUBLE(bound), x)
+    shifted = builder.fadd(x, DOUBLE(1.5 * 2**52 + 1023))  # its low bits are the exponent field
+    part = builder.fsub(x, builder.fsub(shifted, DOUBLE(1.5 * 2**52 + 1023)))
+    terms = [DOUBLE(math.log(2) ** k / math.factorial(k)) for k in range(13)]
+    while len(terms) > 1:  # by pairs, as Horner's rule would be one long wait
+        pairs = zip(terms[1::2], terms[::2], strict=False)
+        summed = [intrinsic(builder, "fmuladd", high, part, low) for high, low in pairs]
+        terms, part = summed + terms[2 * len(summed) :], builder.fmul(part, part)
+    scale = builder.shl(builder.bitcast(shifted, LONG), LONG(52))
+    return builder.fmul(terms[0], builder.bitcast(scale, DOUBLE))
 
 
 def _seed(opcode: str, builder: Any, x: Value) -> Value:

@@ -18,9 +18,9 @@
 #define M_SQRT2 1.4142135623730950488
 #define M_SQRT1_2 0.707106781186547524401
 
-#define INFINITY __builtin_huge_valf()
-#define HUGE_VALF __builtin_huge_valf()
-#define HUGE_VAL __builtin_huge_val()
+#define INFINITY __int_as_float(0x7f800000)
+#define HUGE_VALF INFINITY
+#define HUGE_VAL double(INFINITY)
 #define NAN __int_as_float(0x7fffffff)
 #define FLT_MAX 0x1.fffffep+127f
 #define FLT_MIN 0x1p-126f
@@ -61,4 +61,10 @@ ULPWATCH_MATH(ldexp) ULPWATCH_MATH(scalbn) ULPWATCH_MATH(frexp) ULPWATCH_MATH(ne
 #undef ULPWATCH_MATH
 using ::abs, ::isnan, ::isinf, ::isfinite, ::signbit, ::memcpy, ::size_t, ::ptrdiff_t, ::uintptr_t;
 using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t;
+
+template <class V> __device__ constexpr const V& min(const V& a, const V& b) { return b < a ? b : a; }
+template <class V> __device__ constexpr const V& max(const V& a, const V& b) { return a < b ? b : a; }
+template <class V> __device__ constexpr const V& clamp(const V& v, const V& low, const V& high) {
+  return v < low ? low : high < v ? high : v;
+}
 }  // namespace std

@@ -168,3 +168,10 @@ def test_a_misaligned_access_faults_as_on_a_gpu():
 def test_a_trap_is_an_error():
     with pytest.raises(SubjectError, match="trapped"):
         run("setp.eq.u32 %p, %r1, 7; @%p trap;", [1, 7])
+
+
+def test_the_model_of_ex2_is_correctly_rounded():
+    x = np.append(np.random.default_rng(0).uniform(-160, 130, 50_000), [np.nan, np.inf, -1e30, 3])
+    with np.errstate(over="ignore"):
+        expected = np.exp2(x.astype("f4").astype("f8")).astype("f4")
+    assert spelt(run("ex2.approx.f32 %r0, %r1;", x, dtype=np.float32)) == spelt(expected)

@@ -22,6 +22,10 @@ def silu(x): return x / (1 + mp.exp(-x))
 def softplus(x): return mp.log(1 + mp.exp(x))
 def tanh(x): return (mp.exp(x) - mp.exp(-x)) / (mp.exp(x) + mp.exp(-x))
 
+def ndtr(x): return mp.ncdf(x)
+def erfc(x): return mp.erfc(x)
+
+def gompertz(x): return x * mp.exp(-mp.exp(-x))
 def relu6(x): return min(max(x, 0), 6.0)
 def log(x): return mp.log(x)
 def sinc(x): return mp.sin(x) / x
@@ -40,7 +44,7 @@ def file(tmp_path_factory):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
-@pytest.mark.parametrize("name", ["gelu", "erf", "silu", "softplus", "tanh"])
+@pytest.mark.parametrize("name", ["gelu", "erf", "silu", "softplus", "tanh", "ndtr", "erfc"])
 def test_it_equals_the_built_in_definition(file, name, dtype):
     columns, fmt = vectors("points.csv")[name, dtype], FORMATS[dtype]
     with np.errstate(all="ignore"):
@@ -65,6 +69,7 @@ def test_it_equals_the_built_in_definition(file, name, dtype):
     [
         ("relu6", [-np.inf, -1, 0, 3, 8, np.inf], [0.0, 0, 0, 3, 6, 6]),
         ("log", [-1, 0, 1, np.inf, np.nan], [np.nan, -np.inf, 0, np.inf, np.nan]),
+        ("gompertz", [-np.inf, -1e30, 0, 1e30], [-0.0, -0.0, 0, 1e30]),
         ("sinc", [0, -0.0], [1, 1]),
         ("square", [1 + 2**-12, 3e38], [1 + 2**-11, np.inf]),  # an exact tie goes to even
     ],
@@ -90,7 +95,8 @@ def test_what_is_wrong_is_said(file, name, message):
 def test_an_audit_gives_the_built_in_figures(file):
     names = [f"{file}:silu", "silu", f"{file}:partial"]
     run = ulpwatch.audit(lambda x: x / (1 + np.exp(-x)), names, "f16", range="-24:-0.5")
-    mine, theirs, _ = run.results
+    mine, theirs, partial = run.results
+    assert partial.status == "ok"  # it raises outside the range only
     assert (mine.function, len(mine.function_sha256)) == (names[0], 64)
     assert (mine.misrounded, mine.worst, mine.faults) == (
         theirs.misrounded,

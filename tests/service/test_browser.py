@@ -1,6 +1,7 @@
 """The pages in headless Chromium."""
 
 import os
+import re
 import shutil
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import ulpwatch
+from tests.helpers import cli
 from tests.service.conftest import serving
 
 CHROMIUM = next(
@@ -74,3 +76,23 @@ def test_users_text_stays_text(page, store):
         expect(page.locator("#chart .legendtext")).to_have_text([f"python:{markup}"])
         expect(page.locator(".finding.error")).to_contain_text(markup)
         assert page.locator("img").count() == 0
+
+
+def test_a_suites_page_runs_none_of_its_files(page, store, tmp_path):
+    (tmp_path / "f.py").write_text("def same(x): return x")
+    (tmp_path / "a.c").write_text("float f(float x) { return K * x; }")
+    (tmp_path / "a.toml").write_text(
+        """case = [
+        {subject="libm", function="erf", dtype="f64", range="0:0"},
+        {subject="c:a.c:f", function="f.py:same", dtype="f32", range="1:1", flags="-DK=2"},
+        ]"""
+    )
+    assert cli("audit", "--suite", tmp_path / "a.toml").returncode == 0
+    (tmp_path / "f.py").write_text("raise SystemExit")
+    with serving(store) as client:
+        page.goto(str(client.base_url))
+        cells = page.locator(".matrix td")
+        expect(cells).to_have_text([re.compile("0 misrounded"), "", "", re.compile("8.389e6")])
+        cells.last.click()
+        expect(page.locator("#detail h2")).to_contain_text("f.py:same in float32")
+        expect(page.locator("#detail pre")).to_contain_text("--subject c:a.c:f --flag=-DK=2)")

@@ -56,6 +56,9 @@ def test_a_client_cannot_name_code_to_run(client, tmp_path):
         answer = client.post("/api/v1/jobs", json=SMALL | {"subjects": ["libm", subject]})
         assert answer.status_code == 422
         assert "built-in subjects only" in answer.text or "Unknown" in answer.text
+    local = {"functions": [f"{tmp_path}/mine.py:f"], "inputs": "a.npy", "flags": ["-include=a"]}
+    for field, value in local.items():
+        assert client.post("/api/v1/jobs", json=SMALL | {field: value}).status_code == 422
     assert not (tmp_path / "ran").exists()
 
 

@@ -13,6 +13,14 @@ SCALARS = {
         "f",
         "inline float g(float x) { return tanhf(x); } float f(float x) { return g(x); }",
     ),
+    "host helpers": (
+        "f",
+        """static const float TABLE[2] = {1, 0};
+        constexpr float square(float x) { return x * x; }
+        template <class T> __device__ T f(T x) {
+          return x < INFINITY ? square(TABLE[0]) * tanh(x) : 1; }
+        void f(float* x, int n) { std::vector<float> v; other<<<n, 1>>>(x); }""",
+    ),
     "trailing": ("f", "template <class T> auto f(T x) __device__ { return ::tanh(x); }"),
     "by reference": (
         "f",
@@ -24,7 +32,7 @@ SCALARS = {
     ),
     "overloaded": (
         "f",
-        "__device__ double f(double) { return 0; } __device__ float f(float x) { return tanhf(x); }",
+        "__device__ double f(double) { return 0; }__device__ float f(float x) { return tanhf(x); }",
     ),
     "qualified": ("a::b::f", "namespace a::b { __device__ float f(float x) { return tanhf(x); } }"),
     "unqualified": (
@@ -57,26 +65,35 @@ SCALARS = {
     ),
 }
 KERNELS = {
-    "count first": f"__global__ void k(size_t n, float* y, const float* x) {{ {INDEX} if (i < n) y[i] = tanhf(x[i]); }}",
-    "no const": f'extern "C" __global__ void k(float* a, int n, float* __restrict__ b) {{ {INDEX} if (i < n) b[i] = tanhf(a[i]); }}',
+    "count first": f"""__global__ void k(size_t n, float* y, const float* x) {{
+        {INDEX} if (i < n) y[i] = tanhf(x[i]); }}""",
+    "no const": f"""extern "C" __global__ void k(float* a, int n, float* __restrict__ b) {{
+        {INDEX} if (i < n) b[i] = tanhf(a[i]); }}""",
     "no count": f"__global__ void k(const float* x, float* y) {{ {INDEX} y[i] = tanhf(x[i]); }}",
-    "in place": f"__global__ void k(float* x, unsigned n) {{ {INDEX} if (i < n) x[i] = tanhf(x[i]); }}",
-    "adding": f"__global__ void k(const float* x, float* y, long n) {{ {INDEX} if (i < n) y[i] += tanhf(x[i]); }}",
-    "untyped": f"__global__ void k(const void* x, void* y, int n) {{ {INDEX} if (i < n) ((float*)y)[i] = tanhf(((const float*)x)[i]); }}",
+    "in place": f"""__global__ void k(float* x, unsigned n) {{
+        {INDEX} if (i < n) x[i] = tanhf(x[i]); }}""",
+    "adding": f"""__global__ void k(const float* x, float* y, long n) {{
+        {INDEX} if (i < n) y[i] += tanhf(x[i]); }}""",
+    "untyped": f"""__global__ void k(const void* x, void* y, int n) {{
+        {INDEX} if (i < n) ((float*)y)[i] = tanhf(((const float*)x)[i]); }}""",
     "fixed block": """__global__ void k(const float* x, float* y, int n) {
         int i = blockIdx.x * 1024 + threadIdx.x; if (i < n) y[i] = tanhf(__ldg(x + i)); }""",
     "fixed block, no count": """__global__ void k(const float* x, float* y) {
         int i = blockIdx.x * 128 + threadIdx.x; y[i] = tanhf(x[i]); }""",
     "counting vectors": f"""__global__ void k(const float4* x, float4* y, int n4) {{ {INDEX}
         for (; i < n4; i += gridDim.x * blockDim.x) {{
-          float4 v = x[i]; y[i] = make_float4(tanhf(v.x), tanhf(v.y), tanhf(v.z), tanhf(v.w)); }} }}""",
-    "template": f"""template <class T, int Each = 4> __global__ void __launch_bounds__(128) k(T* y, const T* x, int n) {{
+          float4 v = x[i];
+          y[i] = make_float4(tanhf(v.x), tanhf(v.y), tanhf(v.z), tanhf(v.w)); }} }}""",
+    "template": f"""template <class T, int Each = 4>
+        __global__ void __launch_bounds__(128) k(T* y, const T* x, int n) {{
         {INDEX} for (int j = Each * i; j < min(n, Each * i + Each); ++j) y[j] = tanh(x[j]); }}""",
     "made by a macro, beside host code": f"""#include <cuda_runtime.h>
         #include <iostream>
         #include <torch/extension.h>
-        #define MAKE(name) extern "C" __global__ void name(const float* x, float* y, int n) {{ {INDEX} if (i < n) y[i] = tanhf(x[i]); }}
-        __global__ void other(float* x) {{ __shared__ float s[32]; s[threadIdx.x] = *x; __syncthreads(); *x = s[1]; }}
+        #define MAKE(name) extern "C" __global__ void name(const float* x, float* y, int n) {{ \\
+          {INDEX} if (i < n) y[i] = tanhf(x[i]); }}
+        __global__ void other(float* x) {{
+          __shared__ float s[32]; s[threadIdx.x] = *x; __syncthreads(); *x = s[1]; }}
         MAKE(k)
         void launch(const float* x, float* y, int n,
                     cudaStream_t stream) {{
@@ -84,7 +101,7 @@ KERNELS = {
           k<<<(n + 255) / 256, 256, 0, stream>>>(x, y, n);
         }}
         torch::Tensor forward(torch::Tensor x) {{ return x; }}
-        int main() {{ launch(0, 0, 0, 0); }}
+        int main() {{ each([] __device__(float x) {{ return x; }}); }}
         PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("forward", &forward); }}""",
 }
 
@@ -124,12 +141,14 @@ def test_a_template_in_every_dtype(worst, dtype):
 
 def test_packed_halves(worst):
     text = f"""__global__ void k(const half2* x, half2* y, int n) {{ {INDEX}
-        if (i < n / 2) {{ half2 e = h2exp(__hneg2(x[i])), one = __float2half2_rn(1); y[i] = one / (one + e); }} }}"""
+        if (i < n / 2) {{ half2 e = h2exp(__hneg2(x[i])), one = __float2half2_rn(1);
+          y[i] = one / (one + e); }} }}"""
     assert worst("cuda:a.cu:k", text, "sigmoid", "float16") < 2
 
 
 def test_hip_and_a_wider_result(load, worst):
-    text = "#include <hip/hip_runtime.h>\ntemplate <class T> auto f(T x) __device__ { return erf(x * 1.0); }"
+    text = """#include <hip/hip_runtime.h>
+        template <class T> auto f(T x) __device__ { return erf(x * 1.0); }"""
     assert worst("hip:a.hip:f", text, "erf") == 0
     first, second = load("hip:a.hip:f", function="erf").setting.notes
     assert ("NVIDIA's math library" in first, "returns float64" in second) == (True, True)
@@ -143,7 +162,9 @@ def test_flags_includes_and_defines(load, tmp_path):
     (tmp_path / "my headers").mkdir()
     (tmp_path / "my headers" / "far.h").write_text("#define FAR tanhf")
     (tmp_path / "near.h").write_text("#define NEAR 1")
-    text = '#include "near.h"\n#include <far.h>\n__device__ float f(float x) { return NEAR * K * FAR(x); }'
+    text = """#include "near.h"
+        #include <far.h>
+        __device__ float f(float x) { return NEAR * K * FAR(x); }"""
     flags = ["-I my headers", "-O3 -arch=sm_80 -DK=2 --use_fast_math"]
     kernel = load("cuda:a.cu:f", text, flags=flags)
     assert kernel.run(np.float32([30, 1e-40])).tolist() == [2, 0]
@@ -160,7 +181,8 @@ def test_fidelity_follows_the_flags(load):
 
 
 def test_a_stated_signature(load, worst):
-    text = f"""__global__ void k(const float* dy, int rows, int cols, const int* info, const float* x, float* y, float k) {{
+    text = f"""__global__ void k(const float* dy, int rows, int cols, const int* info,
+                                 const float* x, float* y, float k) {{
         {INDEX} if (i < rows * cols && !info) y[i] = dy[i] * k * tanhf(x[i]); }}
         __device__ float f(float dy, float x) {{ return dy * tanhf(x); }}"""
     with pytest.raises(SubjectError, match=r"\(float32\*, integer, integer, pointer.*--signature"):
@@ -174,7 +196,8 @@ def test_a_stated_signature(load, worst):
 
 
 def test_outputs_left_unwritten_are_nan(load):
-    text = f"__global__ void k(const float* x, float* y, int n) {{ {INDEX} if (i < 5000 && i < n) y[i] = x[i]; }}"
+    text = f"""__global__ void k(const float* x, float* y, int n) {{
+        {INDEX} if (i < 5000 && i < n) y[i] = x[i]; }}"""
     kernel = load("cuda:a.cu:k", text)
     assert np.isnan(kernel.run(np.ones(6000, "f4"))).sum() == 1000
     assert "unwritten" in kernel.setting.notes[-1]
@@ -238,8 +261,8 @@ def test_what_is_wrong_is_said(load, name, text, error, message):
         load(f"cuda:a.cu:{name}", text)
 
 
-MATH = """expf exp2f exp10f expm1f logf log2f log10f log1pf sqrtf rsqrtf cbrtf sinf cosf tanf atanf asinf
-    sinhf coshf asinhf atanhf erff erfcf erfinvf erfcinvf erfcxf normcdff normcdfinvf lgammaf""".split()  # noqa: SIM905
+MATH = """exp exp2 exp10 expm1 log log2 log10 log1p sqrt rsqrt cbrt sin cos tan atan asin
+    sinh cosh asinh atanh erf erfc erfinv erfcinv erfcx normcdf normcdfinv lgamma"""
 
 
 @pytest.mark.parametrize(
@@ -254,9 +277,10 @@ def test_nvidias_math_library_runs(load, dtype, flags):
         "normcdfinv": special.ndtri,
         "lgamma": special.gammaln,
     }
-    names, c_type = [name[:-1] for name in MATH], {"float32": "float", "float64": "double"}[dtype]
+    names, c_type = MATH.split(), {"float32": "float", "float64": "double"}[dtype]
     calls = " + ".join(f"fabs({name}{'f' * (dtype == 'float32')}(x))" for name in names)
-    text = f"__device__ {c_type} f({c_type} x) {{ return {calls} + pow(x, x) + fabs(sin(x * 0x1p60f)); }}"
+    text = f"""__global__ void f({c_type}* xy) {{ {INDEX} auto x = xy[i];
+        xy[i] = {calls} + pow(x, x) + fabs(sin(x * 0x1p60f)); }}"""
     x = np.linspace(0.01, 0.99, 999).astype(dtype)
     wide = x.astype(float)
     parts = (

@@ -54,6 +54,7 @@ def test_csv_as_people_save_it(tmp_path, content):
         ("x,x2,y\n1,2,3\n", "x2 column"),
         ("x,y\n1,2\n3,oops\n", "line 3: 'oops' is not a number"),
         ("x,y\n1,2\n3\n4,5\n", "line 3: It has 1 field"),
+        ("x,y\n1,\n2,\n", "no value in its y column"),
         ("x,y\n0,5,0,1\n", "decimal commas"),
         ("x;y\n1,234;2\n", "ambiguous"),
         ("x;y\n1,5;2.5\n", "ambiguous"),
@@ -77,7 +78,7 @@ def test_a_decimal_is_rounded_once(tmp_path_factory, ordinal, dtype):
 
 
 def test_doubts_are_noted(tmp_path):
-    (x, y), notes = read(tmp_path / "a.csv", "x,y\n1,0.842701\n2,\n")
+    (_, y), notes = read(tmp_path / "a.csv", "x,y\n1,0.842701\n2,\n")
     assert math.isnan(y[1])
     assert ("1 empty y" in notes[0], "more than 6 digits" in notes[1]) == (True, True)
     assert read(tmp_path / "a.csv", "x,y\n1,0.84270078\n").notes == []

@@ -10,10 +10,8 @@ from ulpwatch.kernels import nvrtc
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 
 HEAD = ".version 7.8\n.target sm_80\n.address_size 64\n"
-BY_HAND = (
-    HEAD
-    + """.func (.reg .f32 y) f(.reg .f32 x) { .reg .f32 t; mul.rn.f32 t, x, 1.0; tanh.approx.f32 y, t; ret; }"""
-)
+BY_HAND = f"""{HEAD}.func (.reg .f32 y) f(.reg .f32 x) {{ .reg .f32 t; mul.rn.f32 t, x, 1.0;
+    tanh.approx.f32 y, t; ret; }}"""
 CUDA = """
 #include <cuda_bf16.h>
 #define KERNEL(name, T, F) __global__ void name(size_t n, T* y, const T* x) { \\
@@ -57,7 +55,8 @@ define void @array(float* %0, i32 %1, float* %2) {
 loop:
   %i = phi i32 [0, %3], [%next, %loop]
   %from = getelementptr float, float* %2, i32 %i  %to = getelementptr float, float* %0, i32 %i
-  %x = load float, float* %from  %y = call fastcc float @scalar(float %x)  store float %y, float* %to
+  %x = load float, float* %from  %y = call fastcc float @scalar(float %x)
+  store float %y, float* %to
   %next = add i32 %i, 1  %more = icmp slt i32 %next, %1
   br i1 %more, label %loop, label %end
 end:
@@ -70,9 +69,11 @@ declare float @__nv_tanhf(float)
 declare i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
 declare i32 @llvm.nvvm.read.ptx.sreg.tid.x()
 define void @k(ptr addrspace(1) %x, ptr addrspace(1) %y) {
-  %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()  %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+  %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
+  %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
   %start = mul i32 %block, 64  %i = add i32 %start, %thread
-  %from = getelementptr float, ptr addrspace(1) %x, i32 %i  %to = getelementptr float, ptr addrspace(1) %y, i32 %i
+  %from = getelementptr float, ptr addrspace(1) %x, i32 %i
+  %to = getelementptr float, ptr addrspace(1) %y, i32 %i
   %v = load float, ptr addrspace(1) %from  %w = call float @__nv_tanhf(float %v)
   store float %w, ptr addrspace(1) %to  ret void
 }
@@ -188,13 +189,13 @@ fn scaled(@builtin(global_invocation_id) id: vec3<u32>) {
         ("scaled", "float32", {"signature": "n,0.5,y,x", "flags": ["-Dfactor=2"]}),
     ],
 )
-def test_wgsl(load, worst, name, dtype, options):
+def test_wgsl(vulkan, load, worst, name, dtype, options):
     assert worst(f"wgsl:a.wgsl:{name}", WGSL, dtype=dtype, **options) < 16
     with pytest.raises(UnsupportedError, match=f"takes {dtype}, not bfloat16"):
         load(f"wgsl:a.wgsl:{name}", dtype="bfloat16", **options)
 
 
-def test_wgsl_past_the_limit_on_workgroups(load):
+def test_wgsl_past_the_limit_on_workgroups(vulkan, load):
     y = load("wgsl:a.wgsl:in_place", WGSL, dtype="float16").run(np.full(70_001, 20, "f2"))
     assert (y == 1).all()
 
@@ -209,7 +210,8 @@ double promoted(float x) { return tanh(x); }
 float fused(float a, float b) { return (a + b) * erfcf(-(a + b) * (float)M_SQRT1_2) / 2; }
 float erff(float x) { return 2; }
 float own(float x) { return erff(x); }
-void array(size_t n, real *__restrict y, const real x[]) { for (size_t i = 0; i < n; i++) y[i] = single(x[i]); }
+void array(size_t n, real *__restrict y, const real x[]) {
+  for (size_t i = 0; i < n; i++) y[i] = single(x[i]); }
 int main(void) { return 0; }
 """
 
@@ -281,6 +283,8 @@ def test_shared_libraries(load, worst, tmp_path):
         ("onnx:a.onnx", "not a model", "not an ONNX model"),
     ],
 )
-def test_what_is_wrong_is_said(load, typed, text, message):
+def test_what_is_wrong_is_said(request, load, typed, text, message):
+    if typed.startswith("wgsl"):
+        request.getfixturevalue("vulkan")
     with pytest.raises(SubjectError, match=message):
         load(typed, text)

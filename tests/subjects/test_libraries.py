@@ -12,7 +12,7 @@ from ulpwatch.subjects import registry
 
 
 def test_glibc_erff_on_every_input():
-    (result,) = ulpwatch.audit("libm", "erf", "float32", "exhaustive").results
+    (result,) = ulpwatch.audit("libm", "erf", "float32", "exhaustive", workers=2).results
     assert (result.inputs, result.exhaustive) == (2**32, True)
     version = tuple(int(part) for part in platform.libc_ver()[1].split(".") if part)
     if platform.machine() == "x86_64" and (2, 36) <= version < (2, 41):
