@@ -44,7 +44,7 @@ def perform_suite(
         for key in ("subjects", "functions", "dtypes")
     }
     ranges = {job.range for job in jobs}
-    described["sweep"] = " and ".join(dict.fromkeys(case.sweep for case in cases))
+    described["dtypes"].sort(key=[*formats.FORMATS].index)
     described["range"] = ranges.pop() if len(ranges) == 1 else None
     return _record(cases, described, jobs[0].labels, settings, progress)
 
@@ -83,6 +83,7 @@ def _record(
     progress: runner.Progress | None,
 ) -> Run:
     store = Store(settings.store)
+    job = job | {"sweep": " and ".join(dict.fromkeys(case.sweep for case in cases))}
     with store.staging() as staging:
         sources = list(map(results.sources, cases))  # before anyone edits them
         outcomes = runner.run(cases, settings.workers, settings.timeout, progress)

@@ -162,7 +162,7 @@ class Custom(Function):
     @cached_property
     def hairs(self) -> dict[int, tuple[Line, int]]:
         """For each side on which it fades into a line: that line, and whether it lies above it."""
-        found = {}
+        found: dict[int, tuple[Line, int]] = {}
         for sign in (-1, 1):
             with suppress(UsageError):
                 found |= {sign: hair} if (hair := self._hair(sign)) else {}

@@ -29,7 +29,7 @@ _LOOP = """
 static void $loop(const $T* $x, const $T* $x2, $T* $y, long $n) {
   for (long $i = 0; $i < $n; ++$i) $y[$i] = ($T)$call($x[$i], $x2 ? $x2[$i] : $x[$i]);
 }"""
-_TARGET = "\nvoid* $target = (void*){};"
+_TARGET = "\nvoid* $target = (void*)({});"
 _C_CODES = """
 #line 1 "{wrapper}"
 #define $code(v) _Generic((v), {known}, default: \\
@@ -50,7 +50,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     types = {dtype: (name,) for dtype, name in _TYPES.items() if _PROOFS.get(dtype, "") in macros}
 
     def build(code: str, address: str | None) -> tuple[int, bytes]:
-        target = _TARGET.format(f"&{address or '$loop'}").replace("$", calling.PREFIX)
+        target = _TARGET.format(address or "$loop").replace("$", calling.PREFIX)
         library = _built(spec, language, code + target)
         codes = (ctypes.c_ubyte * 64).in_dll(library, f"{calling.PREFIX}codes")
         return ctypes.c_uint64.in_dll(library, f"{calling.PREFIX}target").value, bytes(codes)

@@ -38,10 +38,15 @@ using $T = {element};
 struct $Codes {{ unsigned char $each[64]; }};
 """
 _ADDRESS = """
+template <int $k> struct $Rank : $Rank<$k - 1> {{}};
+template <> struct $Rank<0> {{}};
+#define $PICK(rank, ...) template <class $R, class $A = void, class... $P> \\
+  {device} auto $pick($R (*)(__VA_ARGS__, $P...), $Rank<rank>) -> $R (*)(__VA_ARGS__, $P...);
+$PICK(3, const $T*) $PICK(2, $T*) $PICK(1, $A, const $T*) $PICK(0, $A, $T*)
 template <class $R, class... $P> {device} constexpr $Codes $of($R (*)($P...)) {{
   return {{{{$code<$P>...}}}};
 }}
-extern "C" {device} const $Codes $codes = $of(decltype(&{name})(nullptr));
+extern "C" {device} const $Codes $codes = $of(decltype({address})(nullptr));
 """
 # A rival overload that takes anything exactly wins only if the user's needs a conversion.
 _SCALAR = """
@@ -63,7 +68,7 @@ class Dialect(Generic[Built]):
     device: str  # marks a function that can be called where the code runs
     loop: str  # sets $y[$i] = $call($x[$i], $x2[$i]) for each $i below $n
     build: Callable[[str, str | None], tuple[Built, bytes]]
-    """Compiles the file with this code after it, and the routine named; gives `$codes` too."""
+    """Compiles the file and this code, for the routine at that address. Gives `$codes` too."""
 
 
 def decoded(codes: bytes) -> list[Parameter]:
@@ -90,9 +95,14 @@ def resolve(
                 _first_that_compiles(dialect, named, function, other)
             except (SubjectError, UnsupportedError):
                 continue
-            said = _first_error(error)
+            said = re.sub(rf"^{WRAPPER}.*?error: ", "", _first_error(error))
             raise UnsupportedError(
                 f"{spec.name} compiles for {other.name} but not for {fmt.name}: {said}"
+            ) from None
+        if _first_error(error).startswith(WRAPPER):
+            raise SubjectError(
+                f"{spec.name} is neither a scalar function of {fmt.name} nor a routine on arrays "
+                f"of it. If it has other parameters, give a --signature. {error}"
             ) from None
         raise
 
@@ -146,7 +156,7 @@ def _preamble(dialect: Dialect[Built], fmt: Format) -> str:
 def _attempts(
     dialect: Dialect[Built], spec: Spec, function: Function
 ) -> Iterator[tuple[str, str | None]]:
-    """Code, and the name whose address it takes, if it is no scalar call."""
+    """Code, and the address that it describes, if it is no scalar call."""
     roles, device = signatures.roles(spec, function), dialect.device
 
     def scalar(callee: str, scope: str, rival: str) -> tuple[str, None]:
@@ -178,7 +188,8 @@ def _attempts(
         if not signatures.on_arrays(spec):
             scope = f"namespace $scope {{ using ::{plain}; {rivals(last, explicit)} }}"
             yield scalar(f"::{name}", scope, rival)
-        yield _ADDRESS.format(name=name, device=device), name
+        for address in (f"&{name}", f"(decltype($pick({name}, $Rank<3>())))&{name}"):  # overloaded
+            yield _ADDRESS.format(address=address, device=device), address
         if signatures.on_arrays(spec):
             continue
         if owner:

@@ -133,11 +133,9 @@ class _Column:
             self._digits = max(
                 self._digits, len(text.lower().partition("e")[0].replace(".", "").lstrip("-+0"))
             )
-            # Rounding its float64 again is right, unless that is as short as a midpoint is.
-            if (
-                math.ldexp(math.frexp(number)[0], self._fmt.precision + 1).is_integer()
-                and self._fmt.bits < 64
-            ):
+            # Rounding its float64 again is right, unless that is a midpoint.
+            halves = math.ldexp(math.frexp(number)[0], self._fmt.precision + 1)
+            if halves % 2 == 1 or abs(number) < self._fmt.least_normal:
                 number = self._fmt.parse(text)
         self._numbers.append(number)
         self._is_hex.append(is_hex)

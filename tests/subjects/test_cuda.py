@@ -76,6 +76,8 @@ KERNELS = {
         {INDEX} if (i < n) y[i] += tanhf(x[i]); }}""",
     "untyped": f"""__global__ void k(const void* x, void* y, int n) {{
         {INDEX} if (i < n) ((float*)y)[i] = tanhf(((const float*)x)[i]); }}""",
+    "overloaded": f"""__global__ void k(int n, const half* x, half* y) {{}}
+        __global__ void k(int n, const float* x, float* y) {{ {INDEX} y[i] = tanhf(x[i]); }}""",
     "fixed block": """__global__ void k(const float* x, float* y, int n) {
         int i = blockIdx.x * 1024 + threadIdx.x; if (i < n) y[i] = tanhf(__ldg(x + i)); }""",
     "fixed block, no count": """__global__ void k(const float* x, float* y) {
