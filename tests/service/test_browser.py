@@ -92,7 +92,7 @@ def test_a_suites_page_runs_none_of_its_files(page, store, tmp_path):
     with serving(store) as client:
         page.goto(str(client.base_url))
         cells = page.locator(".matrix td")
-        expect(cells).to_have_text([re.compile("0 misrounded"), "", "", re.compile("8.389e6")])
-        cells.last.click()
+        expect(cells).to_have_text(["", re.compile("0 misrounded"), re.compile("8.389e6"), ""])
+        cells.nth(2).click()
         expect(page.locator("#detail h2")).to_contain_text("f.py:same in float32")
         expect(page.locator("#detail pre")).to_contain_text("--subject c:a.c:f --flag=-DK=2)")
