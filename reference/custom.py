@@ -52,9 +52,22 @@ def _load(name: str, path: Path, symbol: str, digest: str) -> Function:
     if not callable(formula := names.get(symbol)):
         defined = ", ".join(key for key, value in names.items() if inspect.isfunction(value))
         raise UsageError(f"{path} has no function {symbol!r}. It has: {defined or 'none'}.")
-    raw = _within_horizon(_checked(name, formula))
+    checked = _checked(name, formula)
+    low, high = horizon = _horizon(checked, -1), _horizon(checked, 1)
+
+    def raw(x: Real) -> Real:
+        return checked(mp.mpf(low) if x < low else mp.mpf(high) if x > high else x)
+
     limits = _limit(raw, -mp.inf), _limit(raw, mp.inf)
-    return Custom(name, "", raw, limits, spelling=f"{path}:{symbol}", sha256=digest)
+    return Custom(
+        name, "", raw, limits, spelling=f"{path}:{symbol}", sha256=digest, horizon=horizon
+    )
+
+
+def _bits_for(x: Real, place: int) -> int:
+    """To be right to 2^place, though terms as large as x or 1 cancel, or powers of a tiny x do."""
+    size = int(mp.mag(x)) if x else 0
+    return _GUARD + max(size, -3 * size) - place
 
 
 def _working(bits: int) -> AbstractContextManager[None]:
@@ -89,16 +102,13 @@ def _checked(name: str, formula: Callable[[Real], Any]) -> Callable[[Real], Real
     return value
 
 
-def _within_horizon(formula: Callable[[Real], Real]) -> Callable[[Real], Real]:
+def _horizon(formula: Callable[[Real], Real], sign: int) -> float:
     """Once a tail has passed 2^±2^32 it is taken to stay there. mpmath fails or stalls beyond."""
-    ends = {-1: mp.ninf, 1: mp.inf}
-    for sign in ends:
-        with precision(512), suppress(UsageError):
-            far = (mp.ldexp(sign, k) for k in range(2, 100))
-            sizes = ((x, formula(x)) for x in far)
-            past = (x for x, y in sizes if y and mp.isfinite(y) and abs(mp.mag(y)) > 2**32)
-            ends[sign] = next(past, ends[sign])
-    return lambda x: formula(min(max(x, ends[-1]), ends[1]))
+    with precision(512), suppress(UsageError):
+        for x in (math.ldexp(sign, k) for k in range(2, 100)):
+            if (y := formula(mp.mpf(x))) and mp.isfinite(y) and abs(mp.mag(y)) > 2**32:
+                return x
+    return sign * math.inf
 
 
 def _limit(formula: Callable[[Real], Real], end: Real, side: int = 1) -> Real:
@@ -121,12 +131,12 @@ def _limit(formula: Callable[[Real], Real], end: Real, side: int = 1) -> Real:
 @dataclass(frozen=True, eq=False)
 class Custom(Function):
     sha256: str = ""
+    horizon: tuple[float, float] = (-math.inf, math.inf)
     tabulated = False
 
     def at(self, x: Real, digits: int, lowest: int) -> Real:
         """The value to `digits` bits, or to 2^lowest, and 30 bits more."""
-        spare = _GUARD + 3 * abs(mp.mag(x) if x else 0)  # as in `Function.remainder`
-        bits, before = digits + spare, None
+        bits, before = _bits_for(min(abs(x), 1), -digits), None
         while bits <= _MOST_BITS:
             with _working(bits):
                 y = self.value(x)
@@ -135,11 +145,10 @@ class Custom(Function):
                         return y
                     before, bits = y, 2 * bits
                     continue
-                # A small value may be what is left of terms near 1.
                 place = max(mp.mag(y) - digits, lowest) if y else lowest
                 if before is not None and abs(y - before) <= mp.ldexp(1, place - 30):
                     return y
-            before, bits = y, max(bits + 64 if before is None else 2 * bits, spare - place)
+            before, bits = y, max(bits + 64 if before is None else 2 * bits, _bits_for(x, place))
         raise UsageError(
             f"{self.name} does not settle at x = {mp.nstr(x, 9)}, even with {_MOST_BITS} bits."
         )
@@ -147,13 +156,13 @@ class Custom(Function):
     def condition(self, fmt: Format, x: float) -> Real:
         """|x f'(x) / f(x)| by a difference; 1 where that is undefined."""
         here = exact.evaluate(self, fmt, x).lead
-        if not (x and math.isfinite(x) and here and mp.isfinite(here)):
+        if not (x and self.horizon[0] < x < self.horizon[1] and here and mp.isfinite(here)):
             return mp.one
         # The step is far below the last place. A tail that has underflowed may be steep as well.
         size, steep = mp.mag(x), abs(here) < fmt.least
         step = fmt.precision + 24 + 3 * max(size, 0) * steep
-        cancelled = min(max(-mp.mag(here), 0), fmt.precision - fmt.emin)
-        with _working(step + _GUARD + 3 * abs(size) + cancelled):
+        place = max(mp.mag(here), fmt.emin - fmt.precision) - step
+        with _working(max(_bits_for(x, place), step + _GUARD)):
             here = self.value(mp.mpf(x)) if steep else here
             change = here - self.value(x - mp.ldexp(x, -step))
             found = abs(mp.ldexp(change / here, step)) if here else mp.one
@@ -237,8 +246,9 @@ def _fixed(fmt: Format, y: Real) -> exact.Exact:
 
 @exact.evaluate.register
 def _evaluate(function: Custom, fmt: Format, x: float, x2: float = -0.0) -> exact.Exact:
+    low, high = function.horizon
     with precision(53):
-        return _exactly(function, fmt, x.hex())
+        return _exactly(function, fmt, min(max(x, low), high).hex())
 
 
 @lru_cache(maxsize=2**17)  # a batch is ordered first, and then judged

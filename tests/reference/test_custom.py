@@ -26,6 +26,7 @@ def ndtr(x): return mp.ncdf(x)
 def erfc(x): return mp.erfc(x)
 
 def gompertz(x): return x * mp.exp(-mp.exp(-x))
+def conjugate(x): return (mp.sqrt(x * x + 1) - x) * x
 def relu6(x): return min(max(x, 0), 6.0)
 def log(x): return mp.log(x)
 def sinc(x): return mp.sin(x) / x
@@ -70,6 +71,7 @@ def test_it_equals_the_built_in_definition(file, name, dtype):
         ("relu6", [-np.inf, -1, 0, 3, 8, np.inf], [0.0, 0, 0, 3, 6, 6]),
         ("log", [-1, 0, 1, np.inf, np.nan], [np.nan, -np.inf, 0, np.inf, np.nan]),
         ("gompertz", [-np.inf, -1e30, 0, 1e30], [-0.0, -0.0, 0, 1e30]),
+        ("conjugate", [1e10, 3e38], [0.5, 0.5]),
         ("sinc", [0, -0.0], [1, 1]),
         ("square", [1 + 2**-12, 3e38], [1 + 2**-11, np.inf]),  # an exact tie goes to even
     ],
