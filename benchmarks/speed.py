@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -127,15 +128,24 @@ def own_seconds(name: str, dtype: str, chunks: tuple[sweeps.Batch, ...]) -> floa
     return own
 
 
-def own_share(slots: list[pool.Slot], name: str, dtype: str, sweep: str) -> float:
-    """Nanoseconds an input a core, with every core busy."""
-    plan = sweeps.plan(functions.lookup(name), formats.lookup(dtype), sweep, None)
-    futures = [
-        slot.submit(None, own_seconds, name, dtype, plan.chunks[k :: len(slots)])
-        for k, slot in enumerate(slots)
-    ]
+def own_shares(slots: list[pool.Slot], names: list[str], dtype: str, sweep: str) -> list[float]:
+    """Nanoseconds an input a core, with every core busy.
+
+    The functions take turns, a part of the sweep each, so that a machine whose speed drifts
+    favours none.
+    """
+    plans = [sweeps.plan(functions.lookup(n), formats.lookup(dtype), sweep, None) for n in names]
+    turns = max(len(plans[0].chunks) // (4 * len(slots)), 1)
+    seconds = [0.0] * len(names)
     with ThreadPoolExecutor() as threads:
-        return sum(threads.map(pool.Slot.result, slots, futures)) / plan.size * 1e9
+        for turn, (number, plan) in product(range(turns), enumerate(plans)):
+            part = plan.chunks[turn::turns]
+            futures = [
+                slot.submit(None, own_seconds, names[number], dtype, part[k :: len(slots)])
+                for k, slot in enumerate(slots)
+            ]
+            seconds[number] += sum(threads.map(pool.Slot.result, slots, futures))
+    return [total / plan.size * 1e9 for total, plan in zip(seconds, plans, strict=True)]
 
 
 def mpmath_loop(name: str) -> float:
@@ -157,15 +167,15 @@ def mpmath_loop(name: str) -> float:
 def shares() -> Iterator[Figure]:
     with pool.slots(CORES, 600) as slots:
         for name in ("erf", "gelu"):
-            ours, peer = own_share(slots, name, "float64", "standard"), mpmath_loop(name)
+            (ours,), peer = own_shares(slots, [name], "float64", "standard"), mpmath_loop(name)
             what = f"float64 {name}: {peer / 1000:.0f} us by mpmath, {ours:.0f} ns; times faster"
             yield Figure(what, peer / ours, ">=", 100)
-        erf = own_share(slots, "erf", "float32", "exhaustive")
-        yield Figure("our share of exhaustive float32 erf, ns an input a core", erf, "<=", 1.2)
-        for name, function in functions.FUNCTIONS.items():
-            if function.inputs == 1 and name != "erf":
-                share = own_share(slots, name, "float32", "exhaustive")
-                yield Figure(f"  {name}: {share:.2f} ns; times erf's", share / erf, "<=", 2)
+        names = [name for name, function in functions.FUNCTIONS.items() if function.inputs == 1]
+        found = dict(zip(names, own_shares(slots, names, "float32", "exhaustive"), strict=True))
+    erf = found.pop("erf")
+    yield Figure("our share of exhaustive float32 erf, ns an input a core", erf, "<=", 1.2)
+    for name, share in found.items():
+        yield Figure(f"  {name}: {share:.2f} ns; times erf's", share / erf, "<=", 2)
 
 
 def main() -> int:
