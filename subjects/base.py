@@ -53,7 +53,7 @@ class Spec:
         return index
 
     def text(self) -> str:
-        return self.content().decode("utf-8-sig", errors="replace")
+        return self.content().decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
 
     def content(self) -> bytes:
         try:

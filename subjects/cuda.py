@@ -62,8 +62,8 @@ class _Unit:
         self._flags = [
             f for f in spec.flags if not (_TARGET.fullmatch(f) or _NVCC_ONLY.fullmatch(f))
         ]
-        self._flags += [f"-I{each}" for each in (Path(spec.source).parent, INCLUDE, _PRELUDES)]
-        self._flags += ["-w"]
+        beside = [] if spec.built_in else [Path(spec.source).parent]
+        self._flags += ["-w", *(f"-I{each}" for each in (*beside, INCLUDE, _PRELUDES))]
         if spec.kind == "hip:":
             self.notes.append("It was built by NVRTC, with NVIDIA's math library and not AMD's.")
         self._leave_out_host_code()

@@ -127,6 +127,11 @@ def test_kernels(worst, style):
     assert worst("cuda:a.cu:k", KERNELS[style]) < 2
 
 
+def test_a_file_saved_on_windows(worst):
+    text = KERNELS["made by a macro, beside host code"]
+    assert worst("cuda:a.cu:k", "\ufeff" + text.replace("\n", "\r\n")) < 2
+
+
 @pytest.mark.parametrize("style", ["count first", "untyped"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
 def test_a_kernel_is_not_given_another_dtype(load, style, dtype):
