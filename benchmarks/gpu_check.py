@@ -16,6 +16,7 @@ import numpy as np
 
 from ulpwatch import kernels
 from ulpwatch.engine import runner, sweeps, tally
+from ulpwatch.engine.cases import Case
 from ulpwatch.kernels import arrays, catalogue, gpu, nvrtc
 from ulpwatch.reference import functions
 from ulpwatch.reference.errors import UnsupportedError
@@ -121,7 +122,7 @@ def audits() -> Iterator[Row]:
     ]
     wanted += [("cupy@cuda", name, "float32", "standard") for name in cupy_subject.UFUNCS]
     cases = [
-        runner.Case(registry.parse(subject), functions.lookup(name), FORMATS[dtype], sweep)
+        Case(registry.parse(subject), functions.lookup(name), FORMATS[dtype], sweep)
         for subject, name, dtype, sweep in wanted
     ]
     for names, outcome in zip(wanted, runner.run(cases), strict=True):

@@ -1,6 +1,7 @@
 """The auditor's speed and memory targets, each beside its peer in the same run.
 
-It takes about six minutes on two cores, and exits 1 if a target is missed.
+It takes about ten minutes on two cores, and exits 1 if a target is missed. Name parts, such as
+`searches`, to run those alone.
 """
 
 import json
@@ -109,6 +110,30 @@ def first_use() -> Iterator[Figure]:
     yield Figure("first use with an empty cache adds, s", cold - warm, "<=", 30)
 
 
+def searches() -> Iterator[Figure]:
+    for name, target in (("erf", 1.30), ("erfc", 4.3)):
+        arguments = ("libm", "--function", name, "--dtype", "float64")
+        audit(*arguments)
+        done = audit(*arguments, "--sweep", "search")
+        (result,) = json.loads(done.output)["results"]
+        what = f"search of {result['versions']['libc']}'s float64 {name}"
+        yield Figure(f"{what}: ULP", result["max_ulp"], ">=", target)
+        yield Figure("  in s", done.seconds, "<=", 25)
+
+
+def diagnosis() -> Iterator[Figure]:
+    """With and without in turns, and the quickest of each, as noise only ever adds time."""
+    one = ("--function", "gelu", "--dtype", "float32")
+    for arguments in (("ulpwatch", "torch"), ("jax",), ("torch", *one), ("cuda", "-f", "erf")):
+        times = [
+            [audit(*arguments, ULPWATCH_DIAGNOSE=setting).seconds for setting in "10"]
+            for _ in range(4)
+        ]
+        with_, without = np.min(times, axis=0)
+        what = f"findings and probes add to `audit {' '.join(arguments)}`, %"
+        yield Figure(what, 100 * (with_ / without - 1), "<=", 25)
+
+
 def own_seconds(name: str, dtype: str, chunks: tuple[sweeps.Batch, ...]) -> float:
     """In a worker: the time that its chunks take, less the time inside the subject."""
     function, fmt = functions.lookup(name), formats.lookup(dtype)
@@ -165,7 +190,8 @@ def mpmath_loop(name: str) -> float:
 
 
 def shares() -> Iterator[Figure]:
-    with pool.slots(CORES, 600) as slots:
+    with pool.lanes(CORES, 600) as lanes:
+        slots = [lane.own for lane in lanes]
         for name in ("erf", "gelu"):
             (ours,), peer = own_shares(slots, [name], "float64", "standard"), mpmath_loop(name)
             what = f"float64 {name}: {peer / 1000:.0f} us by mpmath, {ours:.0f} ns; times faster"
@@ -183,8 +209,8 @@ def main() -> int:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     machine = environment.describe()
     print(f"{CORES} cores of {machine['cpu']}, torch {machine['packages']['torch']}")
-    missed = False
-    for part in (whole_commands, emulation, first_use, shares):
+    missed, parts = False, (whole_commands, emulation, first_use, searches, diagnosis, shares)
+    for part in (part for part in parts if part.__name__ in sys.argv[1:] or not sys.argv[1:]):
         for figure in part():
             print(figure, flush=True)
             missed |= figure.missed

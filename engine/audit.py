@@ -6,7 +6,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ulpwatch.engine import environment, results, runner
+from ulpwatch.engine import environment, results, runner, sweeps
+from ulpwatch.engine.cases import INPUTS, RECORDED, Case
 from ulpwatch.engine.models import Job, LocalJob
 from ulpwatch.engine.settings import Settings
 from ulpwatch.engine.store import Run, Store
@@ -22,7 +23,7 @@ def perform(
     progress: runner.Progress | None = None,
     specs: Sequence[Spec] | None = None,
 ) -> Run:
-    """`specs` stands in for the job's subjects where some are callables and so have no spelling."""
+    """`specs` stands in for the job's subjects, and then `against`, where some are callables."""
     described = job.model_dump(exclude={"labels", "directory"})
     return _record(_cases(job, specs), described, job.labels, settings, progress)
 
@@ -49,22 +50,28 @@ def perform_suite(
     return _record(cases, described, jobs[0].labels, settings, progress)
 
 
-def _cases(job: Job, specs: Sequence[Spec] | None = None) -> list[runner.Case]:
+def _cases(job: Job, specs: Sequence[Spec] | None = None) -> list[Case]:
     local = job if isinstance(job, LocalJob) else LocalJob(**job.model_dump())
-    specs = specs or [registry.parse(each, job.device, local.directory) for each in job.subjects]
+    named = [*job.subjects, *filter(None, [job.against])]
+    specs = specs or [registry.parse(each, job.device, local.directory) for each in named]
+    specs = registry.configured(specs, local.flags, local.signature)
+    against = specs.pop() if job.against else None
     inputs = Path(local.directory, local.inputs).expanduser().absolute() if local.inputs else None
+    if against and against.kind == "file:" and not inputs and job.sweep == "standard":
+        _check_recorded(against, local)
+        inputs = Path(against.source)  # a record can answer for its own inputs only
     cases = []
-    for spec, function, dtype in product(
-        registry.configured(specs, local.flags, local.signature), job.functions, job.dtypes
-    ):
-        sweep = runner.INPUTS if inputs else job.sweep
+    for spec, name, dtype in product(specs, job.functions, job.dtypes):
+        function, sweep = local.function(name), INPUTS if inputs else job.sweep
         if spec.kind == "file:":
             _check_recorded(spec, local)
-            sweep = runner.RECORDED
-        case = runner.Case(
-            spec, local.function(function), formats.lookup(dtype), sweep, local.range_text, inputs
+            sweep = RECORDED
+        budget = job.budget or (sweeps.BUDGET if function.tabulated else sweeps.BUDGET_BY_MPMATH)
+        search = (budget, job.seed or 0) if sweep == "search" else (0, 0)
+        swept = (sweep, local.range_text, None if sweep == RECORDED else inputs)
+        cases.append(
+            Case(spec, function, formats.lookup(dtype), *swept, against, *search, local.probe_large)
         )
-        cases.append(case)
     return cases
 
 
@@ -76,7 +83,7 @@ def _check_recorded(spec: Spec, job: LocalJob) -> None:
 
 
 def _record(
-    cases: list[runner.Case],
+    cases: list[Case],
     job: dict[str, Any],
     labels: dict[str, str],
     settings: Settings,
@@ -86,7 +93,9 @@ def _record(
     job = job | {"sweep": " and ".join(dict.fromkeys(case.sweep for case in cases))}
     with store.staging() as staging:
         sources = list(map(results.sources, cases))  # before anyone edits them
-        outcomes = runner.run(cases, settings.workers, settings.timeout, progress)
+        outcomes = runner.run(
+            cases, settings.workers, settings.timeout, progress, settings.diagnose
+        )
         summary = list(map(results.result, outcomes, sources))
         return store.publish(
             staging, job, labels, environment.describe(), summary, results.tables(outcomes)

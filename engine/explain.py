@@ -3,16 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from mpmath import mp
 
-from ulpwatch.engine import pool, worker
-from ulpwatch.engine.runner import Status
+from ulpwatch.engine import cases, pool, probes, runner, tasks
+from ulpwatch.engine.cases import FAILURES, Case, Outcome, Standing, Status, Steps
 from ulpwatch.engine.sweeps import Listed
 from ulpwatch.reference import exact
 from ulpwatch.reference.definition import Function, precision
-from ulpwatch.reference.errors import SubjectError, UnsupportedError, UsageError
+from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.formats import Format
 from ulpwatch.subjects.base import Setting, Spec
 
@@ -27,6 +29,7 @@ class Answer:
     setting: Setting | None = None
     y: float = math.nan
     ulp_error: float | None = None
+    reports: Sequence[probes.Report] = ()
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,18 @@ def explain(
     points: list[list[float]],
     specs: Sequence[Spec],
     timeout: float,
+    probed: Sequence[str] = (),
 ) -> list[Explanation]:
+    """`probed` names the probes to try on each input."""
     truths = [exact.evaluate(function, fmt, *point) for point in points]
     answers: list[list[Answer]] = [[] for _ in points]
-    with pool.slots(1, timeout) as (slot,):
-        for spec in specs:
-            task = worker.Task.of(spec, function, fmt)
-            for point, truth, found in zip(points, truths, answers, strict=True):
-                found.append(_ask(slot, task, fmt, point, truth))
+    queue = [
+        (Outcome(case), partial(_ask, case, point, truth, probed, found))
+        for case in (Case(spec, function, fmt) for spec in specs)
+        for point, truth, found in zip(points, truths, answers, strict=True)
+    ]
+    with pool.lanes(1, timeout) as lanes:
+        runner.drive(lanes, queue, lambda: None)
     return [
         Explanation(point, _decimal(truth), truth.rounded, truth.ulp_exponent, found)
         for point, truth, found in zip(points, truths, answers, strict=True)
@@ -67,19 +74,31 @@ def explain(
 
 
 def _ask(
-    slot: pool.Slot, task: worker.Task, fmt: Format, point: list[float], truth: exact.Exact
-) -> Answer:
-    # A whole batch of copies, as some libraries take another code path for a short array, and the
-    # point is to reproduce what an audit saw.
-    batch = Listed(np.repeat(fmt.ordinals(np.array(point))[:, None], 4096, axis=1))
+    case: Case,
+    point: list[float],
+    truth: exact.Exact,
+    probed: Sequence[str],
+    answers: list[Answer],
+    _: Path,
+) -> Steps:
+    ordinals, typed = case.fmt.ordinals(np.array(point))[:, None], case.spec.typed
     try:
-        setting, outputs = slot.result(slot.submit(task.spec, worker.outputs, task, batch))
-    except UnsupportedError as error:
-        return Answer(task.spec.typed, "unsupported", str(error))
-    except SubjectError as error:
-        return Answer(task.spec.typed, "error", str(error))
+        setting, outputs = yield case.step(tasks.outputs, Listed(ordinals))
+    except FAILURES as error:
+        standing = Standing()
+        standing.fail(error)
+        answers.append(Answer(typed, standing.status, standing.reason))
+        return
+    # The input takes the even places and then the odd ones. Another value between shows a mix-up.
+    other = case.fmt.ordinals(np.full(len(point), 0.25 if point[0] == 0.5 else 0.5))[:, None]
+    turns = []
+    for phase in range(2 if probed else 0):
+        watched = np.arange(probes.SIZE) % 2 == phase
+        values = Listed(np.where(watched, ordinals, other))
+        turns.append((yield from cases.probed(case, values, probed, watched)))
+    reports = [max(each, key=lambda report: report.worst) for each in zip(*turns, strict=True)]
     y = float(outputs[0])
-    return Answer(task.spec.typed, "ok", None, setting, y, truth.error(y))
+    answers.append(Answer(typed, "ok", None, setting, y, truth.error(y), reports))
 
 
 def _decimal(truth: exact.Exact) -> str:

@@ -114,6 +114,13 @@ def note_faults(row: Any, mask: int, count: int, x: float, x2: float, y: float) 
 
 
 @jit
+def note_miss(row: Any, miss: float, r: float) -> None:
+    if miss > 0:
+        row["max_miss"] = max(row["max_miss"], min(miss, _LARGEST))
+        row["max_relative_miss"] = max(row["max_relative_miss"], miss / abs(r) if r else math.inf)
+
+
+@jit
 def errors(y: Floats, truth: Truth, out: Floats) -> None:
     """Each output's signed error, or NaN where it has none."""
     for i in range(len(y)):
@@ -158,4 +165,5 @@ def count(
         row["sum_ulp"] += size * SUM_SCALE
         row["max_abs"] = max(row["max_abs"], min(absolute, _LARGEST))
         row["max_scaled"] = max(row["max_scaled"], scaled)
+        note_miss(row, abs(y - r), r)
         note_worst(row, error, x, x2, y, r)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ulpwatch.engine import judge, regions, screen, tally
+from ulpwatch.engine.points import Points
 from ulpwatch.engine.sweeps import Batch, Span
 from ulpwatch.engine.tally import Part, Point
 from ulpwatch.reference import oracle, order, table
@@ -38,6 +39,13 @@ class Ledger:
             self._add_each(batch, widen(y))
         self._first = self._first or self._point(batch.value_at(self._fmt, 0), float(y[0]))
         self._previous, self._y_before = batch, float(y[-1])
+
+    def add_scattered(self, x: Floats, x2: Floats | None, y: Floats) -> Points:
+        """Judge outputs that have no neighbours in a sweep."""
+        x2 = oracle.second_input(x, x2)
+        truth, reversed_ = oracle.evaluate(self._function, self._fmt, x, x2), np.zeros(len(x), bool)
+        judge.count(self._tally, self._edges, self._limits, (x, x2), y, truth, reversed_)
+        return Points.of(self._fmt, x, x2, y, truth)
 
     def part(self) -> Part:
         bins, last = np.flatnonzero(self._tally["inputs"]), self._last()

@@ -1,11 +1,12 @@
 """The one model of a job and of a result, shared by the Python API, the CLI and the REST API."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StringConstraints,
@@ -15,7 +16,9 @@ from pydantic import (
 )
 
 from ulpwatch.engine import sweeps
-from ulpwatch.engine.runner import Status
+from ulpwatch.engine.cases import Status
+from ulpwatch.engine.diagnosis.found import Severity
+from ulpwatch.engine.probes import Verdict
 from ulpwatch.reference import custom, formats, functions
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import UsageError
@@ -27,6 +30,11 @@ Names = Annotated[list[Name], Field(min_length=1, max_length=64)]
 _EXAMPLE: Any = {"subjects": ["ulpwatch", "torch"], "functions": ["gelu"], "dtypes": ["bfloat16"]}
 
 
+def _count(given: Any) -> Any:
+    """`5e9` and `1,000,000` are counts too."""
+    return formats.parse_number(given.replace(",", "")) if isinstance(given, str) else given
+
+
 class Job(BaseModel):
     """An audit to run: every subject, on every function, in every dtype."""
 
@@ -36,7 +44,14 @@ class Job(BaseModel):
     functions: Names = list(functions.DEFAULT)
     dtypes: Names = list(formats.WIDE)
     sweep: Annotated[Name, AfterValidator(sweeps.lookup)] = Field(
-        "standard", description="`standard` or `exhaustive`"
+        "standard", description="`standard`, `exhaustive` or `search`"
+    )
+    budget: Annotated[int, BeforeValidator(_count), Field(ge=1, le=2**36)] | None = Field(
+        None, description="The inputs that a search tries after the standard sweep; by default 2^25"
+    )
+    seed: int | None = Field(None, ge=0, lt=2**53, description="Of a search; by default 0")
+    against: Name | None = Field(
+        None, description="A subject to compare each one with, bit for bit"
     )
     range: Name | tuple[float, float] | None = Field(
         None, description="`LO:HI` or `[LO, HI]`, both included"
@@ -62,6 +77,8 @@ class Job(BaseModel):
     def _sweepable(self) -> Self:
         if isinstance(self.range, tuple):
             self.range = "{!r}:{!r}".format(*self.range)
+        if self.sweep != "search" and (self.budget, self.seed) != (None, None):
+            raise UsageError("A budget and a seed are for the `search` sweep only.")
         named = dict.fromkeys(map(self.function, self.functions))
         self.functions = [function.name for function in named]
         for function in named:
@@ -91,6 +108,7 @@ class LocalJob(Job):
     inputs: Name | None = None
     flags: list[Name] = Field([], max_length=256)
     signature: Name | None = None
+    probe_large: bool = False
     directory: str = ""  # what its relative paths start from
 
     @model_validator(mode="after")
@@ -131,10 +149,71 @@ class FaultRange(BaseModel):
     witness: Witness = Field(description="The faulty input nearest to zero")
 
 
+class Interval(BaseModel):
+    """Of x, or of x + x2, as hex floats. Both ends are included."""
+
+    low: str
+    high: str
+
+
+class Stretch(Interval):
+    onset: str | None = Field(description="An affected input whose neighbour is not")
+
+
 class Finding(BaseModel):
     kind: str
-    severity: Literal["note", "warning", "error"]
+    severity: Severity
     message: str
+    ranges: list[Stretch] = Field([], description="Not every input in them need be affected")
+    witness: Witness | None = None
+    command: str | None = Field(None, description="Shows the witness again")
+    matches: str | None = Field(None, description="The known function that the outputs follow")
+    gap: float | None = Field(None, description="The systematic part of the absolute error")
+    own_error: float | None = Field(None, description="The rest of it")
+    effective_bits: int | None = None
+
+
+class Probe(BaseModel):
+    """The same values, passed in another way."""
+
+    name: str
+    verdict: Verdict
+    compared: int
+    differing: int
+    detail: str | None
+
+
+class Tolerance(BaseModel):
+    """Against correctly rounded values of the same dtype, on the inputs that were judged."""
+
+    rtol: float
+    atol: float
+    line: str
+    uncovered: int = Field(description="Faults at NaNs and infinities, which no tolerance covers")
+
+
+class Within(BaseModel):
+    ulp: int
+    ranges: list[Interval] = Field(description="The longest in which no judged input is worse")
+
+
+class Parity(BaseModel):
+    """A bit-for-bit comparison with another subject. Null figures unless `status` is `ok`."""
+
+    against: str
+    status: Status
+    reason: str | None = None
+    device: str | None = None
+    fidelity: Fidelity | None = None
+    inputs: int | None = None
+    equal: int | None = None
+    share_equal: float | None = None
+    max_distance: float | None = Field(None, description="In values of the dtype")
+    unordered: int | None = Field(None, description="Only one of the two outputs is NaN")
+    subject_nearer: int | None = Field(None, description="To the true value, where they differ")
+    against_nearer: int | None = None
+    witness: Witness | None = Field(None, description="At the largest distance")
+    against_y: str | None = Field(None, description="The other subject's output there")
 
 
 class Approximation(BaseModel):
@@ -153,6 +232,8 @@ class Result(BaseModel):
     dtype: str
     sweep: str
     range: str | None = None
+    budget: int | None = Field(None, description="Of a search, in inputs")
+    seed: int | None = None
     device: str | None = None
     device_name: str | None = None
     fidelity: Fidelity | None = None
@@ -169,10 +250,16 @@ class Result(BaseModel):
     worst: Witness | None = None
     faults: dict[str, int] = Field({}, description="The classes that occur, with their counts")
     fault_ranges: list[FaultRange] = []
-    findings: list[Finding] = []
+    findings: list[Finding] = Field([], description="The gravest first")
+    probes: list[Probe] = []
+    tolerance: Tolerance | None = None
+    within: list[Within] = []
+    parity: Parity | None = None
     notes: list[str] = []
     flags: list[str] = []
     signature: str | None = None
+    in_memory: bool = Field(False, description="A callable in hand, which no command can name")
+    asked_device: str | None = Field(None, description="What the subject was told to run on")
     directory: str | None = Field(None, description="A suite's folder, where its paths start")
     source_sha256: str | None = Field(None, description="Of the subject's file")
     function_sha256: str | None = Field(None, description="Of a user's function's file")
@@ -193,3 +280,9 @@ class RunHead(BaseModel):
 class RunDocument(RunHead):
     environment: dict[str, Any]
     results: list[Result]
+
+    @property
+    def complete(self) -> bool:
+        """Whether all that could be judged was."""
+        parts = [*self.results, *(result.parity for result in self.results if result.parity)]
+        return all(part.status != "error" for part in parts)

@@ -10,9 +10,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import loky
 from loky.process_executor import BrokenProcessPool
@@ -96,11 +96,21 @@ class Slot:
             self._executor = None
 
 
+class Lane(NamedTuple):
+    """One core's worth: its two processes take turns, and pass outputs through a file."""
+
+    own: Slot
+    beside: Slot
+    scratch: Path
+
+
 @contextmanager
-def slots(count: int | None, timeout: float) -> Iterator[list[Slot]]:
-    """`count` slots, or one for each core. A process starts when its slot is first used."""
+def lanes(count: int | None, timeout: float) -> Iterator[list[Lane]]:
+    """`count` lanes, or one for each core. A process starts when its slot is first used."""
     with tempfile.TemporaryDirectory(prefix="ulpwatch-") as folder, ExitStack() as stack:
-        made = [Slot(Path(folder, str(n)), timeout) for n in range(count or loky.cpu_count())]
-        for slot in made:
-            stack.callback(slot.close)
-        yield made
+
+        def slot(name: str) -> Slot:
+            return stack.enter_context(closing(Slot(Path(folder, name), timeout)))
+
+        numbers = range(count or loky.cpu_count())
+        yield [Lane(slot(f"a{n}"), slot(f"b{n}"), Path(folder, f"y{n}")) for n in numbers]

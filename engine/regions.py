@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ulpwatch.reference.formats import Floats, Format
+from ulpwatch.reference.formats import Floats, Format, Ordinals
 
 CORE = range(-12, 8)
 """Binades with a region each. Beyond them a region has 16, and beyond float32's reach 128."""
@@ -27,6 +27,19 @@ class Layout:
 
     def __len__(self) -> int:
         return len(self.region)
+
+    def bins_of(self, where: Floats) -> Ordinals:
+        count = len(self.edges)
+        outward = np.searchsorted(self.edges, abs(where), "right") - 1
+        number = np.where(np.signbit(where), count - 1 - outward, count + outward)
+        return np.where(np.isnan(where), 2 * count, number)
+
+    def ordinals(self, fmt: Format) -> tuple[Ordinals, Ordinals]:
+        """Of the first and last value in each bin but NaN's. If it has none, the first is greater."""
+        near = fmt.round(np.minimum(self.edges, fmt.largest))
+        first = fmt.ordinals(near) + (near < self.edges)
+        last = np.append(first[1:] - 1, first[-1] - (not fmt.has_infinity))
+        return np.append(-1 - last[::-1], first), np.append(-1 - first[::-1], last)
 
 
 def borders(fmt: Format) -> list[int]:

@@ -51,6 +51,8 @@ def _sweep(
     return Sweep(
         sweeps.chunked(listed, function, 2**18),
         int(distinct) == axis.size**function.inputs,
+        listed.thinned(),
+        listed.extent(fmt),
         tuple(notes),
     )
 
@@ -59,6 +61,8 @@ def export(
     path: Path, function: Function, fmt: Format, sweep: str, interval: Interval | None
 ) -> int:
     """Write a sweep's inputs, and give their number."""
+    if sweep == "search":
+        raise UsageError("A search follows a subject's errors, so it has no inputs to export.")
     plan = sweeps.plan(function, fmt, sweep, interval)
     if plan.size > datafiles.MOST_VALUES:
         raise UsageError(

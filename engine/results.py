@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ulpwatch.engine import findings, regions, tally
-from ulpwatch.engine.models import FaultRange, Result, Witness
-from ulpwatch.engine.runner import Case, Outcome
+from ulpwatch.engine import findings, regions, tally, tolerance
+from ulpwatch.engine.cases import Case, Outcome
+from ulpwatch.engine.models import FaultRange, Parity, Probe, Result, Witness
 from ulpwatch.engine.tally import FAULTS, SUM_SCALE, Tally
-from ulpwatch.reference import exact
 from ulpwatch.reference.custom import Custom
 from ulpwatch.reference.userfiles import sha256
 
@@ -25,6 +24,8 @@ def sources(case: Case) -> dict[str, Any]:
     return {
         "flags": spec.flags,
         "signature": spec.signature,
+        "in_memory": bool(spec.pickled),
+        "asked_device": spec.device,
         "directory": None if spec.directory in ("", ".") else spec.directory,
         "source_sha256": sha256(spec.source) if Path(spec.source).is_absolute() else None,
         "function_sha256": function.sha256 if isinstance(function, Custom) else None,
@@ -38,6 +39,7 @@ def result(outcome: Outcome, made_from: dict[str, Any]) -> Result:
         **_names(case),
         "sweep": case.sweep,
         "range": case.range,
+        **({"budget": case.budget, "seed": case.seed} if case.budget else {}),
         **made_from,
         "status": outcome.status,
         "reason": outcome.reason,
@@ -51,14 +53,42 @@ def result(outcome: Outcome, made_from: dict[str, Any]) -> Result:
         figures = _figures(np.array([total]))
         fields |= {name: float(figures[name][0]) for name in _FIGURES}
         fields["worst"] = _witness(case, total)
-    return Result(
+    made = Result(
         **fields,
         inputs=int(total["inputs"]),
         exhaustive=outcome.exhaustive,
         misrounded=int(total["misrounded"]),
         faults={name: int(fault["count"]) for name, fault in faults.items()},
         fault_ranges=[_fault_range(case, name, fault) for name, fault in faults.items()],
-        findings=list(findings.derive(outcome)),
+        probes=[Probe.model_validate(vars(report)) for report in outcome.reports],
+        tolerance=tolerance.advise(outcome.bins, case.fmt),
+        within=tolerance.within(outcome.bins, case.fmt, outcome.extent),
+        parity=_parity(outcome),
+    )
+    made.findings = findings.derive(outcome, made)
+    return made
+
+
+def _parity(outcome: Outcome) -> Parity | None:
+    case, other, found = outcome.case, outcome.other, outcome.comparison
+    if case.against is None:
+        return None
+    if other.status != "ok" or other.setting is None:
+        return Parity(against=case.against.typed, status=other.status, reason=other.reason)
+    return Parity(
+        against=case.against.typed,
+        status="ok",
+        device=other.setting.device,
+        fidelity=other.setting.fidelity,
+        inputs=found.inputs,
+        equal=found.inputs - found.differing,
+        share_equal=1 - found.differing / found.inputs,
+        max_distance=max(found.distance, 0),
+        unordered=found.unordered,
+        subject_nearer=found.subject_nearer,
+        against_nearer=found.other_nearer,
+        witness=findings.witness(case, *found.witness[:3]) if found.differing else None,
+        against_y=found.witness[3].hex() if found.differing else None,
     )
 
 
@@ -143,13 +173,7 @@ def _ends(faults: Any) -> tuple[Any, Any]:
 
 
 def _witness(case: Case, row: Any) -> Witness:
-    x, x2 = float(row["x"]), float(row["x2"])
-    return Witness(
-        x=x.hex(),
-        x2=x2.hex() if case.function.inputs == 2 else None,
-        y=float(row["y"]).hex(),
-        expected=exact.evaluate(case.function, case.fmt, x, x2).rounded.hex(),
-    )
+    return findings.witness(case, row["x"], row["x2"], row["y"])
 
 
 def _fault_range(case: Case, name: str, fault: Any) -> FaultRange:

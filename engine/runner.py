@@ -1,94 +1,23 @@
-"""Running cases: chunks go to the workers, and their tallies are added up in sweep order."""
+"""Running cases: each lane of worker processes takes the next piece of work."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from ulpwatch.engine import pool, regions, replay, sweeps, tally, worker
-from ulpwatch.engine.sweeps import Batch
-from ulpwatch.engine.tally import Part, Point, Tally
-from ulpwatch.reference.definition import Function
-from ulpwatch.reference.errors import SubjectError, UnsupportedError, UsageError
-from ulpwatch.reference.formats import Format
-from ulpwatch.subjects.base import Setting, Spec
+from ulpwatch.engine import pool
+from ulpwatch.engine.cases import FAILURES, Case, Outcome, Steps, Work
 
-Status = Literal["ok", "unsupported", "error"]
 Progress = Callable[[float, str], None]
 """Given the share done and the case in hand, several times a second. It may raise to stop."""
 DEFAULT_TIMEOUT = 60.0
-INPUTS, RECORDED = "inputs", "recorded"  # the sweeps that come from a file
-_GPU_SLOTS = 4  # each process holds its own CUDA context, some hundred MB of the card's memory
-
-
-class Case(NamedTuple):
-    spec: Spec
-    function: Function
-    fmt: Format
-    sweep: str = "standard"
-    range: str | None = None
-    inputs: Path | None = None
-
-    def __str__(self) -> str:
-        return f"{self.spec.typed} {self.function.name} {self.fmt.name}"
-
-    def plan(self) -> sweeps.Sweep:
-        interval = sweeps.parse_range(self.range)
-        if self.sweep == RECORDED:
-            return replay.of_outputs(self.spec, self.function, self.fmt, interval)
-        if self.inputs:
-            return replay.of_inputs(self.inputs, self.function, self.fmt, interval)
-        return sweeps.plan(self.function, self.fmt, self.sweep, interval)
-
-
-@dataclass
-class Outcome:
-    """A case's tally by bin, or why it has none."""
-
-    case: Case
-    bins: Tally
-    status: Status = "ok"
-    reason: str | None = None
-    setting: Setting | None = None
-    exhaustive: bool = False
-    notes: tuple[str, ...] = ()
-    _chunks: int = 1
-    _absorbed: int = 0
-    _early: dict[int, Part] = field(default_factory=dict)
-    _last: Point | None = None
-
-    @property
-    def share(self) -> float:
-        return self._absorbed / self._chunks if self.status == "ok" else 1.0
-
-    def chunks(self) -> Iterator[tuple[int, Batch]]:
-        """Its chunks, until one fails."""
-        try:
-            sweep = self.case.plan()
-        except (SubjectError, UnsupportedError) as error:
-            self.fail(error)
-            return iter(())
-        self.exhaustive, self.notes, self._chunks = sweep.exhaustive, sweep.notes, len(sweep.chunks)
-        return (item for item in enumerate(sweep.chunks) if self.status == "ok")
-
-    def fail(self, error: Exception) -> None:
-        if self.status == "ok":
-            self.status = "unsupported" if isinstance(error, UnsupportedError) else "error"
-            self.reason = str(error)
-
-    def receive(self, number: int, part: Part) -> None:
-        self._early[number] = part
-        while self._absorbed in self._early:
-            part = self._early.pop(self._absorbed)
-            tally.absorb(self.bins, part, self.case.function, self.case.fmt, self._last)
-            self._absorbed, self._last = self._absorbed + 1, part.last
+_GPU_LANES = 4  # each process holds its own CUDA context, some hundred MB of the card's memory
 
 
 class _Running(NamedTuple):
-    future: Future[tuple[Setting, Part]]
     outcome: Outcome
-    number: int
+    steps: Steps
+    slot: pool.Slot
+    future: Future[Any]
 
 
 def run(
@@ -96,48 +25,67 @@ def run(
     workers: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress | None = None,
+    diagnose: bool = True,
 ) -> list[Outcome]:
-    outcomes = [Outcome(case, tally.empty(len(regions.layout(case.fmt)))) for case in cases]
-    queue = ((outcome, *chunk) for outcome in outcomes for chunk in outcome.chunks())
-    upcoming = next(queue, None)
-    running: dict[pool.Slot, _Running] = {}
-    on_cpu: set[Spec] = set()
-    with pool.slots(workers, timeout) as slots:
-        while upcoming or running:
-            while upcoming:
-                outcome, number, chunk = upcoming
-                spec, function, fmt, *_ = outcome.case
-                allowed = slots if spec in on_cpu else slots[:_GPU_SLOTS]
-                slot = next((slot for slot in allowed if slot not in running), None)
-                if slot is None:
-                    break
-                if outcome.status == "ok":
-                    task = worker.Task.of(spec, function, fmt)
-                    future = slot.submit(spec, worker.judge_chunk, task, chunk)
-                    running[slot] = _Running(future, outcome, number)
-                upcoming = next(queue, None)
+    outcomes = [Outcome(case, diagnose) for case in cases]
 
-            wait([job.future for job in running.values()], pool.POLL, FIRST_COMPLETED)
-            for slot, job in list(running.items()):
-                if slot.finished(job.future):
-                    _collect(slot, running.pop(slot))
-                    if job.outcome.setting and job.outcome.setting.device == "cpu":
-                        on_cpu.add(job.outcome.case.spec)
-            for slot, job in list(running.items()):
-                if job.outcome.status == "error":  # do not wait for it to hang here too
-                    slot.close()
-                    del running[slot]
-            if progress:
-                current = next((o for o in outcomes if o.share < 1), outcomes[-1])
-                progress(sum(o.share for o in outcomes) / len(outcomes), str(current.case))
+    def report() -> None:
+        if progress:
+            current = next((o for o in outcomes if o.share < 1), outcomes[-1])
+            progress(sum(o.share for o in outcomes) / len(outcomes), str(current.case))
+
+    with pool.lanes(workers, timeout) as lanes:
+        drive(lanes, ((o, work) for o in outcomes for work in o.sweep()), report)
+        drive(lanes[:1], ((o, work) for o in outcomes for work in o.large_probes()), report)
     return outcomes
 
 
-def _collect(slot: pool.Slot, job: _Running) -> None:
-    outcome = job.outcome
-    try:
-        outcome.setting, part = slot.result(job.future)
-    except (SubjectError, UnsupportedError, UsageError) as error:  # the last from a user's function
-        outcome.fail(error)
-    else:
-        outcome.receive(job.number, part)
+def drive(
+    lanes: list[pool.Lane], queue: Iterable[tuple[Outcome, Work]], report: Callable[[], None]
+) -> None:
+    running: dict[pool.Lane, _Running] = {}
+    on_cpu = set()
+
+    def advance(lane: pool.Lane, outcome: Outcome, steps: Steps, move: Any, value: Any) -> None:
+        try:
+            step = move(value)
+        except StopIteration:
+            return
+        slot = lane.beside if step.beside else lane.own
+        future = slot.submit(step.spec, step.code, *step.arguments)
+        running[lane] = _Running(outcome, steps, slot, future)
+
+    queue = iter(queue)
+    upcoming = next(queue, None)
+    while upcoming or running:
+        while upcoming:
+            outcome, work = upcoming
+            specs = {outcome.case.spec, outcome.case.against or outcome.case.spec}
+            allowed = lanes if specs <= on_cpu else lanes[:_GPU_LANES]
+            lane = next((lane for lane in allowed if lane not in running), None)
+            if lane is None:
+                break
+            if outcome.status == "ok":
+                steps = work(lane.scratch)
+                advance(lane, outcome, steps, steps.send, None)
+            upcoming = next(queue, None)
+
+        wait([job.future for job in running.values()], pool.POLL, FIRST_COMPLETED)
+        for lane, (outcome, steps, slot, future) in list(running.items()):
+            if slot.finished(future):
+                del running[lane]
+                try:
+                    move, value = steps.send, slot.result(future)
+                except FAILURES as error:
+                    move, value = steps.throw, error
+                advance(lane, outcome, steps, move, value)
+                pairs = (
+                    (outcome.case.spec, outcome.setting),
+                    (outcome.case.against, outcome.other.setting),
+                )
+                on_cpu |= {spec for spec, setting in pairs if setting and setting.device == "cpu"}
+        for lane, job in list(running.items()):
+            if job.outcome.status == "error":  # do not wait for it to hang here too
+                job.slot.close()
+                del running[lane]
+        report()

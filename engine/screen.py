@@ -219,6 +219,9 @@ def _reduce(
         row["sum_ulp"] += total * SUM_SCALE
         row["max_abs"] = max(row["max_abs"], peak * two_to(block.ulp_exponent))
         row["max_scaled"] = max(row["max_scaled"], scaled)
+        if surely:
+            miss = _miss(block, peak, abs(y_low) if uniform else 0.0)
+            judge.note_miss(row, miss, min(abs(block.inner), abs(block.outer)))
     elif judge.differs(y_low, r):
         row["misrounded"] += size
     row["inputs"] += size
@@ -235,6 +238,14 @@ def _reduce(
     if reversals:
         _note_reversals(row, first, y, way, reversals)
     return True, peak, block.doubt
+
+
+@jit
+def _miss(block: Block, peak: float, least_output: float) -> float:
+    """A bound on |y - r|. It is a whole number of ULP, unless some y lies in a finer binade."""
+    steps, ulp = peak + block.doubt + 0.5, two_to(block.ulp_exponent)
+    whole = block.ulp_exponent == -149 or least_output >= ulp * 2**23
+    return float(np.floor(steps) if whole else steps) * ulp
 
 
 @jit

@@ -17,6 +17,7 @@ class Settings(BaseSettings):
     store: Path = Path(".ulpwatch")
     workers: int | None = Field(None, ge=1, le=1024)
     timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
+    diagnose: bool = True  # probes and findings
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
 

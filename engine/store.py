@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import pandas as pd
 import pyarrow as pa
@@ -26,26 +27,23 @@ TABLES = ("summary", "regions", "bins", "worst", "faults")
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 
 
-def _texts(*names: str) -> list[tuple[str, Any]]:
-    return [(name, pa.string()) for name in names]
+def _arrow(annotation: Any) -> Any:
+    """The column type for a model's field."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return _arrow(parts[0])
+    if origin is list:
+        return pa.list_(_arrow(parts[0]))
+    if annotation == dict[str, int]:
+        return pa.struct([(name, pa.int64()) for name in FAULTS])
+    if origin is dict:
+        return pa.map_(*map(_arrow, parts))
+    if fields := getattr(annotation, "model_fields", None):
+        return pa.struct([(name, _arrow(field.annotation)) for name, field in fields.items()])
+    return {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}.get(annotation, pa.string())
 
 
-_WITNESS = pa.struct(_texts("x", "x2", "y", "expected"))
-_NOT_TEXT = {
-    **dict.fromkeys(("inputs", "misrounded"), pa.int64()),
-    **dict.fromkeys(("max_ulp", "mean_ulp", "max_abs", "max_scaled_ulp"), pa.float64()),
-    "exhaustive": pa.bool_(),
-    "approximations": pa.list_(
-        pa.struct([*_texts("instruction", "bound"), ("relative_error", pa.float64())])
-    ),
-    "worst": _WITNESS,
-    "faults": pa.struct([(name, pa.int64()) for name in FAULTS]),
-    "fault_ranges": pa.list_(pa.struct([*_texts("fault", "low", "high"), ("witness", _WITNESS)])),
-    "findings": pa.list_(pa.struct(_texts("kind", "severity", "message"))),
-    **dict.fromkeys(("notes", "flags"), pa.list_(pa.string())),
-    "versions": pa.map_(pa.string(), pa.string()),
-}
-_SUMMARY = pa.schema([(name, _NOT_TEXT.get(name, pa.string())) for name in Result.model_fields])
+_SUMMARY = pa.schema(_arrow(Result))
 
 
 @dataclass(frozen=True, repr=False)

@@ -21,7 +21,11 @@ class _Entry(BaseModel):
     dtypes: Several = Field(alias="dtype")
     sweep: str | None = None
     range: str | tuple[float, float] | None = None
+    budget: int | float | None = None
+    seed: int | None = None
     inputs: str | None = None
+    against: str | None = None
+    probe_large: bool | None = None
     device: str | None = None
     flags: Several | None = None
     signature: str | None = None

@@ -7,7 +7,7 @@ the subject. Neither cut depends on the number of workers, so neither do the res
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,12 +16,15 @@ from numpy.typing import NDArray
 from ulpwatch.engine import sampling
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import UsageError, unknown
-from ulpwatch.reference.formats import Floats, Format, Ordinals, parse_number
+from ulpwatch.reference.formats import Floats, Format, Ordinals, parse_number, widen
 
-SWEEPS = ("standard", "exhaustive")
+SWEEPS = ("standard", "exhaustive", "search")
 MOST_INPUTS = 2**32
 _MOST_BY_MPMATH = 2**26  # some hours of a core
 _WHOLE = 2**16  # `standard` takes every input where there are no more than this
+BUDGET, BUDGET_BY_MPMATH = 2**25, 2**16  # of a search, in inputs
+_HUNTS, _LONGEST_HUNT = 8, 2**26
+_SAMPLE = 2**16
 
 Interval = tuple[float, float]
 
@@ -68,8 +71,22 @@ class Listed:
         return int(self.ordinals.shape[1])
 
     def split(self, size: int) -> Iterator["Listed"]:
-        for at in (slice(start, start + size) for start in range(0, self.size, size)):
-            yield Listed(self.ordinals[:, at], None if self.outputs is None else self.outputs[at])
+        return (self[start : start + size] for start in range(0, self.size, size))
+
+    def thinned(self) -> "Listed":
+        return self[:: -(-self.size // _SAMPLE)]
+
+    def where(self, fmt: Format) -> Floats:
+        """x, or x + x2."""
+        with np.errstate(all="ignore"):
+            return reduce(np.add, map(widen, self.inputs(fmt)))
+
+    def extent(self, fmt: Format) -> Interval:
+        where = self.where(fmt)
+        return float(np.fmin.reduce(where)), float(np.fmax.reduce(where))
+
+    def __getitem__(self, at: Any) -> "Listed":
+        return Listed(self.ordinals[:, at], None if self.outputs is None else self.outputs[at])
 
     def inputs(self, fmt: Format) -> list[NDArray[Any]]:
         return [fmt.at(row) for row in self.ordinals]
@@ -103,9 +120,32 @@ Batch = Span | Listed | Grid
 
 
 @dataclass(frozen=True)
+class Hunt:
+    """One of a search's hunts. They share nothing, so workers can take them in any order."""
+
+    start: Listed
+    axis: Span
+    size: int
+    seed: int
+    number: int
+
+    @property
+    def batch(self) -> int:
+        """It makes 64 rounds at the least, so that a small budget is guided too."""
+        return min(max(self.size // 64, 1), Listed.BATCH // 4)
+
+    @property
+    def by_scaled(self) -> bool:
+        """A lost tail would draw every hunt, so some follow the scaled error."""
+        return self.number % 4 == 3
+
+
+@dataclass(frozen=True)
 class Sweep:
     chunks: tuple[Batch, ...]
     exhaustive: bool  # every input of the range
+    sample: Listed  # of its inputs, in order, for the diagnosis
+    extent: Interval  # of x, or of x + x2
     notes: tuple[str, ...] = ()
 
     @property
@@ -166,13 +206,31 @@ def check(function: Function, fmt: Format, sweep: str, interval: Interval | None
 def plan(function: Function, fmt: Format, sweep: str, interval: Interval | None) -> Sweep:
     axis = check(function, fmt, sweep, interval)
     everything = axis.size**function.inputs
-    if sweep == "standard" and everything > _WHOLE:
+    if everything > _WHOLE:
         sample = sampling.singles if function.inputs == 1 else sampling.pairs
         listed = Listed(sample(function, fmt, axis.first, axis.first + axis.size - 1))
-        return Sweep(chunked(listed, function, 2**18), listed.size == everything)
-    if function.inputs == 2:
-        return Sweep(tuple(Grid(axis, 0, everything).split(2**21)), True)
-    return Sweep(chunked(axis, function, 2**25 if fmt.bits == 32 else 2**21), True)
+    else:
+        places = np.indices((axis.size,) * function.inputs).reshape(function.inputs, -1)
+        listed = Listed(axis.first + places)
+    if sweep != "exhaustive" and everything > _WHOLE:
+        chunks = chunked(listed, function, 2**18)
+    elif function.inputs == 2:
+        chunks = tuple(Grid(axis, 0, everything).split(2**21))
+    else:
+        chunks = chunked(axis, function, 2**25 if fmt.bits == 32 else 2**21)
+    whole = sum(chunk.size for chunk in chunks) == everything
+    return Sweep(chunks, whole, listed.thinned(), listed.extent(fmt))
+
+
+def hunts(standard: Sweep, axis: Span, budget: int, seed: int) -> list[Hunt]:
+    """Each starts from its own share of the standard sweep's inputs."""
+    inputs = np.hstack([chunk.ordinals for chunk in standard.chunks if isinstance(chunk, Listed)])
+    count = min(max(_HUNTS, -(-budget // _LONGEST_HUNT)), budget)
+    starts = [Listed(inputs)[k % inputs.shape[1] :: _HUNTS] for k in range(_HUNTS)]
+    return [
+        Hunt(starts[(k + k // _HUNTS) % _HUNTS], axis, (budget + k) // count, seed, k)
+        for k in range(count)
+    ]
 
 
 def chunked(inputs: Span | Listed, function: Function, size: int) -> tuple[Batch, ...]:

@@ -43,6 +43,8 @@ ROW = np.dtype(
         ("sum_ulp", "f8"),
         ("max_abs", "f8"),
         ("max_scaled", "f8"),
+        ("max_miss", "f8"),  # bounds on |y - r| and on |y - r| / |r|, which a tolerance must cover
+        ("max_relative_miss", "f8"),
         ("max_ulp", "f8"),  # -1 until an input is measured; the fields below are its witness
         ("error", "f8"),
         ("x", "f8"),
@@ -108,7 +110,7 @@ def combine(rows: Tally) -> Tally:
     total = np.empty(rows.shape[1], ROW)
     for name in ("inputs", "measured", "misrounded", "sum_ulp"):
         total[name] = rows[name].cumsum(axis=0)[-1]
-    for name in ("max_abs", "max_scaled"):
+    for name in ("max_abs", "max_scaled", "max_miss", "max_relative_miss"):
         total[name] = rows[name].max(axis=0)
     total[_WITNESS] = _first_by(rows, -rows["max_ulp"])[_WITNESS]
 

@@ -1,4 +1,4 @@
-"""What runs in a worker process: load a subject, call it under watch, and judge its outputs."""
+"""What runs in a worker process: loading a subject, and calling it under watch."""
 
 import ctypes
 import ctypes.util
@@ -10,24 +10,21 @@ import struct
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpwatch.engine.sweeps import Batch, Listed
-from ulpwatch.engine.tally import Part
 from ulpwatch.reference import custom, formats
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
-from ulpwatch.subjects import recorded, registry
-from ulpwatch.subjects.base import Kernel, Setting, Spec
+from ulpwatch.subjects import registry
+from ulpwatch.subjects.base import Kernel, Run, Spec
 
 T = TypeVar("T")
 PULSE = struct.Struct("d")
@@ -46,6 +43,14 @@ class Task:
     @classmethod
     def of(cls, spec: Spec, function: Function, fmt: formats.Format) -> "Task":
         return cls(spec, function.spelling or function.name, fmt.name)
+
+    @property
+    def definition(self) -> Function:
+        return custom.lookup(self.function)
+
+    @property
+    def fmt(self) -> formats.Format:
+        return formats.lookup(self.dtype)
 
 
 class _Watch:
@@ -84,10 +89,14 @@ _watch: _Watch
 
 def start(pulse: Path, parent: int) -> None:
     """Set the process up. The parent handles Ctrl-C, reports crashes and owns standard output."""
-    global _watch
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+    watch(pulse)
+
+
+def watch(pulse: Path) -> None:
+    global _watch
     _watch = _Watch(pulse)
 
 
@@ -97,50 +106,25 @@ def _leave_with(parent: int) -> None:
     os._exit(1)
 
 
-def judge_chunk(task: Task, chunk: Batch) -> tuple[Setting, Part]:
-    fmt = formats.lookup(task.dtype)
-    if isinstance(chunk, Listed) and chunk.outputs is not None:
-        return recorded.SETTING, _judged(task, iter([(chunk, fmt.narrow(chunk.outputs))]))
-    kernel = _load(task)
-    called = ((batch, _call(kernel, batch.inputs(fmt))) for batch in chunk.split(chunk.BATCH))
-    return kernel.setting, _judged(task, called)
-
-
-def _judged(task: Task, batches: Iterator[tuple[Batch, NDArray[Any]]]) -> Part:
-    first = next(batches)
-    # Numba is slow to import. The parent needs none of it, nor does a subject that fails at once.
-    from ulpwatch.engine.ledger import Ledger
-
-    ledger = Ledger(custom.lookup(task.function), formats.lookup(task.dtype))
-    for batch, y in chain([first], batches):
-        ledger.add(batch, y)
-    return ledger.part()
-
-
-def outputs(task: Task, chunk: Batch) -> tuple[Setting, formats.Floats]:
-    kernel = _load(task)
-    return kernel.setting, formats.widen(_call(kernel, chunk.inputs(formats.lookup(task.dtype))))
-
-
 def describe(kind: str) -> str:
     return _watch.call(lambda: registry.adapter(kind).describe(), grace=LOADING_GRACE)
 
 
 @lru_cache(maxsize=1)
-def _load(task: Task) -> Kernel:
-    function, fmt = custom.lookup(task.function), formats.lookup(task.dtype)
+def load(task: Task) -> Kernel:
+    function, fmt = task.definition, task.fmt
 
-    def load() -> Kernel:
+    def loaded() -> Kernel:
         with chdir(task.spec.directory or "."):
             return registry.adapter(task.spec.kind).load(task.spec, function, fmt)
 
     faulthandler.disable()
-    return _watch.call(load, grace=LOADING_GRACE)
+    return _watch.call(loaded, grace=LOADING_GRACE)
 
 
-def _call(kernel: Kernel, inputs: list[NDArray[Any]]) -> NDArray[Any]:
+def call(code: Run, inputs: list[NDArray[Any]], grace: float = 0.0) -> NDArray[Any]:
     shape, dtype = inputs[0].shape, inputs[0].dtype
-    y: object = _watch.call(kernel.run, *inputs)
+    y: object = _watch.call(code, *inputs, grace=grace)
     if not isinstance(y, np.ndarray):
         raise SubjectError(f"It returned a {type(y).__name__}, not a NumPy array.")
     if y.shape != shape:

@@ -2,8 +2,12 @@
 
 import math
 
-from ulpwatch.engine.models import FaultRange, Result, Witness
+from ulpwatch.engine.findings import REPRODUCE
+from ulpwatch.engine.models import FaultRange, Finding, Result, Tolerance, Witness
+from ulpwatch.engine.probes import LARGE
 from ulpwatch.reference import formats
+
+_VERDICTS = {"same": "same bits", "differs": "other bits", "skipped": "not possible"}
 
 
 def number(value: float | None) -> str:
@@ -40,12 +44,9 @@ def point(dtype: str, witness: Witness) -> str:
 
 
 def extent(result: Result, fault: FaultRange) -> str:
-    """`x = 3` or `x from 3 to 5`. A sum of two inputs need not be a value of the dtype."""
+    """`x = 3` or `x from 3 to 5`."""
     two = fault.witness.x2 is not None
-    low, high = (
-        f"{float.fromhex(end):.9g}" if two else decimal(result.dtype, end)
-        for end in (fault.low, fault.high)
-    )
+    low, high = _end(result, fault.low), _end(result, fault.high)
     span = f"= {low} and {high}" if result.faults[fault.fault] == 2 else f"from {low} to {high}"
     return ("x + x2 " if two else "x ") + (f"= {low}" if low == high else span)
 
@@ -74,9 +75,81 @@ def provenance(result: Result) -> list[str]:
     facts = [
         f"sweep {result.sweep}",
         *[f"range {result.range}"] * bool(result.range),
+        *[f"budget {result.budget or 0:,}", f"seed {result.seed}"] * bool(result.budget),
         *result.flags,
     ]
     facts += [f"signature {result.signature}"] * bool(result.signature)
     facts += [f"{name} {version[:40]}" for name, version in result.versions.items()]
     hashes = {name: getattr(result, f"{name}_sha256") for name in ("source", "function", "inputs")}
     return facts + [f"{name} sha256 {digest[:12]}" for name, digest in hashes.items() if digest]
+
+
+def prose(finding: Finding) -> str:
+    """Its message, for a view that sets the command apart."""
+    return finding.message.removesuffix(f"{REPRODUCE}{finding.command}")
+
+
+def search(result: Result) -> str:
+    return f"Searched {result.budget or 0:,} inputs beyond the standard sweep, with seed {result.seed}."
+
+
+def probes(result: Result) -> str:
+    names: dict[str, list[str]] = {}
+    for probe in result.probes:
+        names.setdefault(_VERDICTS.get(probe.verdict, probe.verdict), []).append(probe.name)
+    text = "; ".join(f"{verdict} ({', '.join(each)})" for verdict, each in names.items())
+    missed = (p for p in result.probes if p.name in LARGE and p.verdict in ("skipped", "refused"))
+    return text + "." + "".join(f" {probe.name}: {probe.detail}" for probe in missed)
+
+
+def parity(result: Result) -> str:
+    found, dtype = result.parity, result.dtype
+    assert found is not None
+    other = found.against + " (modelled)" * (found.fidelity == "modelled")
+    if found.inputs is None or found.equal is None:
+        return f"No comparison with {other}: {found.status}. {found.reason}"
+    if not (found.witness and found.against_y):
+        return f"The same bits as {other} on all {found.inputs:,} inputs."
+    share = math.floor(found.equal / found.inputs * 1e4) / 100  # never rounded up to 100
+    ours, theirs, right = (
+        decimal(dtype, y) for y in (found.witness.y, found.against_y, found.witness.expected)
+    )
+    differing = found.inputs - found.equal
+    distance = (
+        f"They are up to {found.max_distance:,.0f} {dtype} steps apart"
+        if differing != found.unordered
+        else "For one"
+    )
+    return (
+        f"The same bits as {other} on {share:g}% of {found.inputs:,} inputs. "
+        f"Of the other {differing:,}, {result.subject} is nearer the truth on "
+        f"{found.subject_nearer:,} and {found.against} on {found.against_nearer:,}"
+        + f"; on {found.unordered:,} only one gives NaN"
+        * bool(found.unordered)
+        + f". {distance}: {result.function}({point(dtype, found.witness)}) gives {ours} "
+        f"against {theirs}, and should give {right}."
+    )
+
+
+def uncovered(tolerance: Tolerance) -> str:
+    return f"No tolerance covers the faults at NaNs and infinities ({tolerance.uncovered:,})."
+
+
+def within(result: Result) -> list[tuple[int, str]]:
+    """Each bound with its ranges, unless they are those of the bound before."""
+    name = "x + x2" if result.worst and result.worst.x2 else "x"
+    lines: dict[str, int] = {}
+    for each in result.within:
+        ends = ([_end(result, end) for end in (part.low, part.high)] for part in each.ranges)
+        spans = ", ".join(low if low == high else f"{low} to {high}" for low, high in ends)
+        lines.setdefault(f"{name} {spans}" if spans else "nowhere", each.ulp)
+    return [(bound, text) for text, bound in lines.items()]
+
+
+def _end(result: Result, end: str) -> str:
+    """A sum of two inputs need not be a value of the dtype."""
+    two = any(
+        witness and witness.x2
+        for witness in (result.worst, *(f.witness for f in result.fault_ranges))
+    )
+    return f"{float.fromhex(end):.9g}" if two else decimal(result.dtype, end)

@@ -97,10 +97,9 @@ def _grade(result: Result) -> str:
 
 
 def _worst(table: pd.DataFrame, result: Result) -> list[dict[Any, Any]]:
-    fmt, arity = formats.lookup(result.dtype), 2 if result.worst and result.worst.x2 else 1
-    options = (result.flags, result.signature, result.directory)
+    arity = 2 if result.worst and result.worst.x2 else 1
     rows = table[table["subject"] == result.subject].head(_WORST_SHOWN).to_dict("records")
     for row in rows:
         row["inputs"] = [row["x"], row["x2"]][:arity]
-        row["command"] = reproduce(result.subject, result.function, fmt, row["inputs"], *options)
+        row["command"] = reproduce(result, row["inputs"])
     return rows

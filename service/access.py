@@ -26,7 +26,7 @@ def is_loopback(host: str) -> bool:
 
 def check_subjects(job: Job) -> None:
     """Naming a file or a module would let any client run code on the server."""
-    for subject in job.subjects:
+    for subject in (*job.subjects, *filter(None, [job.against])):
         if ":" in subject.partition("@")[0] or not registry.parse(subject).built_in:
             names = ", ".join(kind for kind in registry.KINDS if not kind.endswith(":"))
             raise UsageError(

@@ -16,6 +16,8 @@ from ulpwatch.reference.errors import SubjectError
 from ulpwatch.reference.formats import Format
 
 Fidelity = Literal["native", "exact", "modelled"]
+Run = Callable[..., NDArray[Any]]
+ALIGNMENT = 16  # bytes. A new NumPy array has this much, and a vector load wants it.
 _MOST_LISTED = 60
 
 
@@ -109,8 +111,14 @@ def versions(*packages: str) -> dict[str, str]:
 class Kernel:
     """One function in one dtype: one-dimensional NumPy arrays in, one out."""
 
-    run: Callable[..., NDArray[Any]]
+    run: Run
     setting: Setting = field(default_factory=Setting)
+    # What the probes can learn from it:
+    offsets: bool = False  # an array's misalignment reaches the subject
+    views: bool = False  # so do its strides, and a second dimension
+    shortest: int = 1  # below this length it would be compiled anew, which takes seconds
+    compiles_each_length: bool = False
+    prefilled: Callable[[float], Run] | None = None  # where the output array is ours to fill
 
 
 class Subject(Protocol):

@@ -17,7 +17,7 @@ from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.subjects import calling, cxx, libm, outline, signatures
-from ulpwatch.subjects.base import Kernel, Setting, Spec
+from ulpwatch.subjects.base import Kernel, Run, Setting, Spec
 from ulpwatch.subjects.signatures import Parameter
 
 _LANGUAGES = {".c": "c", ".h": "c"} | dict.fromkeys((".cc", ".cpp", ".cxx", ".hpp", ".C"), "c++")
@@ -189,7 +189,7 @@ def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
     if roles != signatures.roles(replace(spec, signature=None), function):
         raise SubjectError("A library's scalar function can take the inputs only, in their order.")
 
-    def as_dtype(each: Format) -> calling.Run:
+    def as_dtype(each: Format) -> Run:
         if each.bits not in libm.SUFFIXES:
             raise SubjectError(f"A library's scalar function cannot be called with {each.name}.")
         return libm.looped(symbol, each, function.inputs)

@@ -7,18 +7,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ulpwatch.reference import exact
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format, widen
 from ulpwatch.subjects import signatures, trials
-from ulpwatch.subjects.base import Kernel, Setting, Spec
+from ulpwatch.subjects.base import Kernel, Run, Setting, Spec
 from ulpwatch.subjects.signatures import Parameter
 from ulpwatch.subjects.trials import Routine
 
-Run = Callable[..., NDArray[Any]]
 PREFIX = "ulpwatch_"
 """Of every name in generated code, where it is written `$`. No user's macro can meet it."""
 LOOP = f"{PREFIX}loop"
@@ -61,7 +59,7 @@ def on_host(address: int, parameters: Sequence[Parameter]) -> Routine:
         words = (word.to_bytes(8, "little") for word in addresses(arguments))
         function(*(kind.from_buffer_copy(word) for kind, word in zip(kinds, words, strict=True)))
 
-    return Routine(parameters, launch)
+    return Routine(parameters, launch, on_host=True)
 
 
 def addresses(arguments: Sequence[Any]) -> list[int]:
@@ -93,7 +91,12 @@ def adapt(
         )
     call = trials.calibrated(routine, stated, fmt)
     notes += (f"Its parameters were taken as {','.join(call.roles)}.",) * (stated is None)
-    return Kernel(call.run, setting.noting(*callee.notes, *notes, *call.notes))
+    return Kernel(
+        call.run,
+        setting.noting(*callee.notes, *notes, *call.notes),
+        offsets=routine.on_host,
+        prefilled=call.prefilled if math.isnan(call.blank) else None,
+    )
 
 
 def check_dtype(

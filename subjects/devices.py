@@ -53,7 +53,10 @@ def routine(
         launch = gpu.launcher(cubin(gpu.architecture_of(index)), entry, index)
         setting = native(index, used)
     return Routine(
-        parameters, lambda given, *shape: launch([*given, *rest], *shape), blocks
+        parameters,
+        lambda given, *shape: launch([*given, *rest], *shape),
+        blocks,
+        on_host=index is None,
     ), setting
 
 

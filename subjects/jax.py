@@ -64,7 +64,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     setting = Setting(notes=notes, versions=versions("jax", "jaxlib"))
     if index is not None:
         setting = replace(setting, device=f"cuda:{index}", device_name=device.device_kind)
-    return Kernel(partial(_run, operator, device), setting)
+    return Kernel(partial(_run, operator, device), setting, compiles_each_length=True)
 
 
 def describe() -> str:
@@ -75,11 +75,14 @@ def _gpus() -> list[Any]:
     return [device for device in jax.devices() if device.platform == "gpu"]
 
 
-def _require_dtype(operator: Operator, function: Function, fmt: Format) -> None:
+def _require_dtype(operator: Any, function: Function, fmt: Format) -> None:
+    shapes = [jax.ShapeDtypeStruct((8,), fmt.dtype)] * function.inputs
     try:
-        y = jax.eval_shape(operator, *[jax.ShapeDtypeStruct((8,), fmt.dtype)] * function.inputs)
-    except (TypeError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
+        y = jax.eval_shape(operator, *shapes)
+        if fmt.bits == 8:  # some of these pass JAX, and then fail in XLA
+            operator.lower(*shapes).compile()
+    except (TypeError, ValueError, jax.errors.JaxRuntimeError) as error:
+        cause = str(error).partition("\n")[0].rpartition("error: ")[2]
         raise UnsupportedError(f"JAX has no {fmt.name} {function.name}: {cause}") from error
     if y.dtype != fmt.dtype:
         raise UnsupportedError(f"JAX promotes {fmt.name} to {y.dtype} in {function.name}.")

@@ -16,6 +16,5 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     used = {**versions("ulpwatch"), "nvrtc": nvrtc.version()}
     if index is not None:
         return Kernel(partial(gpu.run, program, index), devices.native(index, used))
-    return Kernel(
-        partial(arrays.emulate, program), devices.emulated(arrays.emulated(program), used)
-    )
+    setting = devices.emulated(arrays.emulated(program), used)
+    return Kernel(partial(arrays.emulate, program), setting, offsets=True)

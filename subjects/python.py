@@ -20,7 +20,7 @@ from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     spec.require_cpu()
-    return Kernel(resolve(spec), Setting(versions=versions("numpy")))
+    return Kernel(resolve(spec), Setting(versions=versions("numpy")), offsets=True, views=True)
 
 
 def describe() -> str:

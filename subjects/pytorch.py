@@ -15,7 +15,7 @@ from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.subjects import python
-from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
+from ulpwatch.subjects.base import ALIGNMENT, Kernel, Setting, Spec, versions
 
 Operator = Callable[..., torch.Tensor]
 
@@ -63,10 +63,11 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             notes = (f"{spec.name} is a forward pass: autograd took its gradient.",)
     else:
         operator, notes = built_in(function)
+    setting = Setting(device, _name(gpu), notes=notes, versions=versions("torch"))
     if spec.kind == "torch.compile":
         operator = _compiled(operator, function.inputs, fmt, device)
-    setting = Setting(device, _name(gpu), notes=notes, versions=versions("torch"))
-    return Kernel(partial(_run, operator, fmt, device), setting)
+        return Kernel(partial(_run, operator, fmt, device), setting, shortest=2)
+    return Kernel(partial(_run, operator, fmt, device), setting, offsets=True, views=True)
 
 
 def _compiled(operator: Operator, count: int, fmt: Format, device: str) -> Operator:
@@ -96,9 +97,11 @@ def _name(gpu: int | None) -> str:
 def _run(operator: Operator, fmt: Format, device: str, *inputs: NDArray[Any]) -> NDArray[Any]:
     # torch and NumPy share no narrow float types, so the bits cross as integers.
     dtype, bits = getattr(torch, fmt.name), f"int{fmt.bits}"
-    tensors = [torch.from_numpy(x.view(bits)).view(dtype).to(device) for x in inputs]
+    tensors = [torch.from_numpy(x.view(bits)) for x in inputs]
+    if device != "cpu":
+        tensors = [moved(tensor, device) for tensor in tensors]
     try:
-        y = operator(*tensors)
+        y = operator(*(tensor.view(dtype) for tensor in tensors))
     except RuntimeError as error:
         if re.search(r"not implemented for '|Float8 Types is not supported", str(error)):
             raise UnsupportedError(f"torch lacks {fmt.name} here: {error}") from error
@@ -109,6 +112,13 @@ def _run(operator: Operator, fmt: Format, device: str, *inputs: NDArray[Any]) ->
         raise SubjectError(f"It returned dtype {y.dtype} for {fmt.name} inputs.")
     output: NDArray[Any] = y.detach().cpu().resolve_neg().view(getattr(torch, bits)).numpy()
     return output.view(fmt.dtype)
+
+
+def moved(x: torch.Tensor, device: str) -> torch.Tensor:
+    """A copy with the same strides and misalignment, both of which `to` would mend."""
+    offset = x.data_ptr() % ALIGNMENT // x.element_size()
+    room = torch.zeros(offset + x.numel() * min(x.stride()), dtype=x.dtype, device=device)
+    return room.as_strided(x.shape, x.stride(), offset).copy_(x)
 
 
 def _autograd(forward: Operator, x: torch.Tensor) -> torch.Tensor:

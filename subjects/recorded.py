@@ -1,8 +1,10 @@
 """`file:FILE`: outputs recorded on a device that we cannot reach.
 
-An audit judges the file's own rows (see `engine/replay.py`). This adapter answers `explain`.
+An audit judges the file's own rows (see `engine/replay.py`). This adapter answers `explain`
+and `--against`.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +31,14 @@ def rows(spec: Spec, function: Function, fmt: Format) -> datafiles.Columns:
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     *recorded, y = rows(spec, function, fmt).values
 
+    def keys_of(columns: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        rows = [fmt.ordinals(widen(x)) for x in columns]
+        return rows[0] if len(rows) == 1 else np.rec.fromarrays(rows)
+
+    known, first = np.unique(keys_of(recorded), return_index=True)
+
     def run(*inputs: NDArray[Any]) -> NDArray[Any]:
-        keys, asked = (
-            np.rec.fromarrays([fmt.ordinals(widen(x)) for x in each]) for each in (recorded, inputs)
-        )
-        known, first = np.unique(keys, return_index=True)
+        asked = keys_of(inputs)
         places = np.minimum(np.searchsorted(known, asked), len(known) - 1)
         if (known[places] != asked).any():
             raise UnsupportedError("The file has no row for this input.")

@@ -21,7 +21,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         raise UnsupportedError(f"scipy.special has no {function.name}.")
     if fmt.bits < 32:
         raise UnsupportedError(f"SciPy has no {fmt.name} functions: it would promote the input.")
-    return Kernel(ufunc, Setting(versions=versions("scipy")))
+    return Kernel(ufunc, Setting(versions=versions("scipy")), offsets=True, views=True)
 
 
 def describe() -> str:

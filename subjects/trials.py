@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ulpwatch.reference.formats import FORMATS, Format
 from ulpwatch.subjects import signatures
+from ulpwatch.subjects.base import ALIGNMENT, Run
 from ulpwatch.subjects.signatures import Parameter
 
 Launch = Callable[[Sequence[Any], int, int], None]
@@ -31,6 +32,7 @@ class Routine:
     launch: Launch
     blocks: tuple[int, ...] = (1,)  # the block sizes to try
     most_blocks: int = 2**31 - 1
+    on_host: bool = False  # it works on the arrays that it is given, and not on copies
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,21 @@ class Call:
             pieces.append(self.launch(piece, -(-count // self.per_count), grid, size)[:count])
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
+    def prefilled(self, blank: float) -> Run:
+        return replace(self, blank=blank).run
+
     def launch(self, inputs: Sequence[NDArray[Any]], n: int, grid: int, size: int) -> NDArray[Any]:
         given = {"x": inputs[0], "xy": inputs[0], "x2": inputs[-1]}
+        shift = inputs[0].ctypes.data % ALIGNMENT
         arguments: list[Any] = []
         for role, parameter in zip(self.roles, self.routine.parameters, strict=True):
             if role in given:
-                arguments.append(_array(self.fmt, size, 0.0, given[role]))
+                arguments.append(_array(self.fmt, size, 0.0, given[role], shift))
+            elif role == "y":
+                arguments.append(_array(self.fmt, size, self.blank, shift=shift))
             elif parameter.kind == "pointer" and role != "null":
-                fill = self.blank if role == "y" else float(role)
-                arguments.append(_array(FORMATS[parameter.dtype or self.fmt.name], size, fill))
+                fmt = FORMATS[parameter.dtype or self.fmt.name]
+                arguments.append(_array(fmt, size, float(role)))
             else:
                 arguments.append(n if role == "n" else signatures.bits(role, parameter.dtype))
         self.routine.launch(arguments, grid, self.block)
@@ -129,10 +137,12 @@ def _inferred(routine: Routine, fmt: Format) -> list[str]:
     return [roles.get(k, "n") for k in range(len(kinds))]
 
 
-def _array(fmt: Format, size: int, fill: float, start: NDArray[Any] | None = None) -> NDArray[Any]:
-    """Aligned as a GPU's allocations are."""
-    room = np.empty(size * fmt.dtype.itemsize + 256, np.uint8)
-    array = room[-room.ctypes.data % 256 :][: size * fmt.dtype.itemsize].view(fmt.dtype)
+def _array(
+    fmt: Format, size: int, fill: float, start: NDArray[Any] | None = None, shift: int = 0
+) -> NDArray[Any]:
+    """`shift` bytes past the alignment that a GPU's allocations have."""
+    room = np.empty(size * fmt.dtype.itemsize + 256 + shift, np.uint8)
+    array = room[-room.ctypes.data % 256 + shift :][: size * fmt.dtype.itemsize].view(fmt.dtype)
     known = 0 if start is None else len(start)
     array[:known], array[known:] = start if known else 0, fmt.narrow(fmt.round(np.array(fill)))
     return array

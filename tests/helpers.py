@@ -2,14 +2,19 @@ import csv
 import json
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from ulpwatch.engine import regions, tally
+from ulpwatch.engine import regions, results, tally, worker
+from ulpwatch.engine.cases import Case, Outcome
 from ulpwatch.engine.ledger import Ledger
+from ulpwatch.reference import custom, formats
 from ulpwatch.reference.formats import widen
+from ulpwatch.subjects import registry
 
 DATA = Path(__file__).with_name("data")
 ROOT = DATA.parents[1]
@@ -48,6 +53,25 @@ def judged(function, fmt, chunks, subject):
         tally.absorb(bins, part, function, fmt, last)
         last = part.last
     return bins
+
+
+def audited(subject, function, dtype, **options):
+    """A case's result, with its steps taken in this process. It saves starting a worker."""
+    spec = (
+        registry.of_callable(subject, None, "cpu")
+        if callable(subject)
+        else registry.parse(subject, "cpu")
+    )
+    outcome = Outcome(Case(spec, custom.lookup(function), formats.lookup(dtype), **options))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pulse").write_bytes(worker.PULSE.pack(0))
+        worker.watch(Path(folder, "pulse"))
+        for work in outcome.sweep():
+            steps, value = work(Path(folder, "outputs")), None
+            with suppress(StopIteration):
+                while step := steps.send(value):
+                    value = step.code(*step.arguments)
+    return results.result(outcome, results.sources(outcome.case))
 
 
 def fault_counts(row):

@@ -30,6 +30,10 @@ def audit(
     sweep: str = "standard",
     *,
     range: str | tuple[float, float] | None = None,
+    budget: int | float | None = None,
+    seed: int | None = None,
+    against: Subject | None = None,
+    probe_large: bool = False,
     inputs: str | PathLike[str] | None = None,
     flags: str | Sequence[str] | None = None,
     signature: str | None = None,
@@ -46,17 +50,22 @@ def audit(
     `framework` is "torch" or "jax". A subject that fails gives its case the status "error".
     """
     specs: list[Spec] = []
-    for subject in dict.fromkeys(_several(subject_or_callable)):
+    subjects = dict.fromkeys(_several(subject_or_callable))
+    for subject in (*subjects, *[against] * (against is not None)):
         spec = _spec(subject, framework, device)
-        if any(other.typed == spec.typed for other in specs):  # two lambdas, say
+        if spec.pickled and any(other.typed == spec.typed for other in specs):  # two lambdas
             spec = replace(spec, typed=f"{spec.typed}#{len(specs) + 1}")
         specs.append(spec)
     job = LocalJob.of(
-        subjects=[spec.typed for spec in specs],
+        subjects=[spec.typed for spec in specs[: len(subjects)]],
+        against=None if against is None else specs[-1].typed,
         functions=_several(function),
         dtypes=[formats.lookup(each).name for each in _several(dtype)],
         sweep=sweep,
         range=range,
+        budget=budget,
+        seed=seed,
+        probe_large=probe_large,
         device=device,
         labels=labels,
         inputs=inputs and fspath(inputs),

@@ -18,6 +18,8 @@ _EXPLAIN_OPTIONS = (
     "--define",
     "--signature",
     "--device",
+    "--probes",
+    "--probe-large",
     "--timeout",
 )
 
@@ -53,6 +55,9 @@ Defines = Annotated[
 Signature = Annotated[
     str | None,
     Option(help="What each parameter is, such as n,y,x: x, x2, y, xy, n, null or a number."),
+]
+ProbeLarge = Annotated[
+    bool, Option("--probe-large", help="Also probe past 65,535 workgroups and 2^31 elements.")
 ]
 
 
@@ -91,8 +96,18 @@ def audit(
         list[str] | None,
         Option("--dtype", "-d", help="Repeatable. [default: float16, bfloat16, float32, float64]"),
     ] = None,
-    sweep: Annotated[str | None, Option(help="standard or exhaustive. [default: standard]")] = None,
+    sweep: Annotated[
+        str | None, Option(help="standard, exhaustive or search. [default: standard]")
+    ] = None,
     range_: Range = None,
+    budget: Annotated[
+        str | None, Option(metavar="INPUTS", help="For a search, such as 1e9. [default: 33554432]")
+    ] = None,
+    seed: Annotated[int | None, Option(help="For a search. [default: 0]")] = None,
+    against: Annotated[
+        str | None, Option(metavar="SUBJECT", help="Compare each subject with it, bit for bit.")
+    ] = None,
+    probe_large: ProbeLarge = False,
     inputs: Annotated[
         str | None, Option(metavar="FILE", help="Your own inputs: NPY, NPZ, CSV or Parquet.")
     ] = None,
@@ -125,11 +140,15 @@ def audit(
         "dtypes": _split(dtype),
         "sweep": sweep,
         "range": range_,
+        "budget": budget,
+        "seed": seed,
+        "against": against,
+        "probe_large": probe_large or None,
         "inputs": inputs,
         "flags": _flags(flag, include, define) or None,
         "signature": signature,
     }
-    if any(cases.values()) if suite else not subjects:
+    if any(value is not None for value in cases.values()) if suite else not subjects:
         raise UsageError("Name subjects, as in `ulpwatch audit torch`, or else a --suite alone.")
     labels = dict(map(_label, label or []))
     settings = Settings.of(store=store, workers=workers, timeout=timeout)
@@ -143,7 +162,7 @@ def audit(
         print(run.document.model_dump_json(indent=2))
     else:
         terminal.show_run(run)
-    if "error" in run.document.statuses:
+    if not run.document.complete:
         raise typer.Exit(COULD_NOT_JUDGE)
 
 
@@ -158,6 +177,10 @@ def explain(
     subject: Annotated[
         list[str] | None, Option(help="Also show this subject's output. Repeatable.")
     ] = None,
+    probes: Annotated[
+        bool, Option("--probes", help="Also pass it alone, at other lengths, strided, ...")
+    ] = False,
+    probe_large: ProbeLarge = False,
     flag: Flags = None,
     include: Includes = None,
     define: Defines = None,
@@ -168,6 +191,7 @@ def explain(
     """Show single inputs: the true value, and each subject's output and error."""
     from ulpwatch import terminal
     from ulpwatch.engine import explain as engine
+    from ulpwatch.engine.probes import LARGE, USUAL
     from ulpwatch.engine.settings import Settings
     from ulpwatch.reference import custom, formats
     from ulpwatch.reference.errors import unknown
@@ -179,7 +203,8 @@ def explain(
     points = [engine.parse_point(definition, fmt, text) for text in inputs]
     specs = [registry.parse(typed, device) for typed in subject or []]
     specs = registry.configured(specs, _flags(flag, include, define), signature)
-    found = engine.explain(definition, fmt, points, specs, Settings.of(timeout=timeout).timeout)
+    probed, limit = USUAL * probes + LARGE * probe_large, Settings.of(timeout=timeout).timeout
+    found = engine.explain(definition, fmt, points, specs, limit, probed)
     terminal.show_explanations(definition.name, fmt, found)
     if any(answer.status == "error" for point in found for answer in point.answers):
         raise typer.Exit(COULD_NOT_JUDGE)

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shlex
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from rich.text import Text
 from ulpwatch.engine import pool, runner, worker
 from ulpwatch.engine.explain import Answer, Explanation
 from ulpwatch.engine.models import Result
+from ulpwatch.engine.probes import Report
 from ulpwatch.reference.errors import UlpwatchError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reports import figures
@@ -24,6 +26,9 @@ from ulpwatch.subjects import registry
 
 if TYPE_CHECKING:
     from ulpwatch.engine.store import Run, Store
+
+_MARGIN = 13
+_STYLES = {"error": "red", "warning": "yellow", "note": ""}
 
 
 def _plain(text: str, style: str = "") -> Text:
@@ -112,6 +117,8 @@ def _show_remarks(results: list[Result]) -> None:
         remarks = [*result.notes, *[figures.assumptions(result)] * bool(result.approximations)]
         remarks += [f"Flags: {shlex.join(result.flags)}"] * bool(result.flags)
         remarks += [f"Only inputs in {result.range} were judged."] * bool(result.range)
+        remarks += [figures.search(result)] * bool(result.budget and not result.exhaustive)
+        remarks += [f"Probes: {figures.probes(result)}"] * bool(result.probes)
         remarks += [f"{result.status}. {result.reason}"] * bool(result.reason)
         for remark in remarks:
             cases.setdefault(remark, []).append(f"{result.function} {result.dtype}")
@@ -121,18 +128,39 @@ def _show_remarks(results: list[Result]) -> None:
 
 
 def _show_details(result: Result) -> None:
-    name = f"{result.function} {result.dtype}"
+    if result.status != "ok":
+        return
+    plain = not (result.faults or result.findings or result.parity or result.misrounded)
+    if plain:
+        return
+    _say(f"\n{'! ' * bool(result.faults)}{result.function} {result.dtype}", "bold")
     for finding in result.findings:
-        if finding.kind == "unmodelled":
-            _say(f"{name}: {finding.message}", "yellow")
-    if result.faults:
-        _say(f"! {name} has faults:", "yellow")
-    for fault in result.fault_ranges:
-        count = result.faults[fault.fault]
-        _say(f"    {fault.fault:<14} {count:>13,}  {figures.extent(result, fault)}")
-    for finding in result.findings:
-        if finding.severity == "error":
-            _say(f"    {finding.message}", "red")
+        _item(
+            finding.severity, f"{finding.kind}. {figures.prose(finding)}", _STYLES[finding.severity]
+        )
+        if finding.command:
+            _say(f"{'':<{_MARGIN}}{finding.command}", "dim")
+    for number, fault in enumerate(result.fault_ranges):
+        count = f"{result.faults[fault.fault]:,}"
+        _item(
+            "" if number else "faults", f"{fault.fault}: {count}, {figures.extent(result, fault)}"
+        )
+    if result.parity:
+        _item("parity", figures.parity(result), "red" * (result.parity.status == "error"))
+    if result.tolerance:
+        _say(f"  {'tolerance':<{_MARGIN - 2}}{result.tolerance.line}")
+        if result.tolerance.uncovered:
+            _item("", figures.uncovered(result.tolerance))
+    for bounds, ranges in figures.within(result):
+        _item(f"\N{LESS-THAN OR EQUAL TO} {bounds} ULP", ranges)
+
+
+def _item(name: str, text: str, style: str = "") -> None:
+    """Wrapped beside its name on a terminal, and on one line in a log."""
+    screen = Console()
+    width = max(screen.width - _MARGIN, 20) if screen.is_terminal else len(text) + 1
+    for number, line in enumerate(textwrap.wrap(text, width, break_on_hyphens=False)):
+        _say(f"  {'' if number else name:<{_MARGIN - 2}}{line}", style)
 
 
 def show_explanations(function: str, fmt: Format, explanations: list[Explanation]) -> None:
@@ -148,6 +176,11 @@ def show_explanations(function: str, fmt: Format, explanations: list[Explanation
         place = f"{answer.setting.device}, {answer.setting.fidelity}"
         return f"{both(answer.y)}  {error}{words}  [{place}]"
 
+    def probed(report: Report) -> str:
+        if report.verdict in ("differs", "unstable"):
+            return f"{both(report.witness[2])}  {report.verdict}, {report.detail}"
+        return report.verdict + f": {report.detail}" * bool(report.detail)
+
     for point in explanations:
         _say(f"{function}({', '.join(map(fmt.show, point.inputs))}) in {fmt.name}", "bold")
         lines = [
@@ -155,8 +188,10 @@ def show_explanations(function: str, fmt: Format, explanations: list[Explanation
             ("true value", point.true_value),
             ("rounded", both(point.expected)),
             *[("1 ULP", f"2^{point.ulp_exponent}")] * math.isfinite(point.expected),
-            *((answer.subject, verdict(answer, point.expected)) for answer in point.answers),
         ]
+        for answer in point.answers:
+            lines.append((answer.subject, verdict(answer, point.expected)))
+            lines += [(f"  {report.name}", probed(report)) for report in answer.reports]
         width = max(len(name) for name, _ in lines)
         for name, text in lines:
             _say(f"  {name:<{width}}  {text}")
@@ -186,7 +221,7 @@ def show_runs(store: "Store", limit: int, as_json: bool) -> None:
 
 
 def show_subjects() -> None:
-    with pool.slots(1, runner.DEFAULT_TIMEOUT) as (slot,):
+    with pool.lanes(1, runner.DEFAULT_TIMEOUT) as ((slot, _, _),):
         for name, kind in registry.KINDS.items():
             _say(f"{registry.spelling(name)}: {kind.summary}", "bold")
             try:

@@ -46,6 +46,9 @@ def assert_same(fast, slow):
     np.testing.assert_allclose(fast["max_scaled"], slow["max_scaled"], rtol=1e-7, atol=1e-6)
     means = (t["sum_ulp"] / tally.SUM_SCALE / np.maximum(t["measured"], 1) for t in (fast, slow))
     np.testing.assert_allclose(*means, rtol=1e-9, atol=1e-6)
+    for field in ("max_miss", "max_relative_miss"):  # the fast pass gives a bound
+        assert (fast[field] >= slow[field] * (1 - 1e-12)).all(), field
+        assert (fast[field] <= slow[field] * 4)[slow[field] < 1e300].all(), field
     matters = slow["max_ulp"] > 1e-3
     np.testing.assert_allclose(fast["max_abs"][matters], slow["max_abs"][matters], rtol=1e-4)
 

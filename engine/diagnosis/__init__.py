@@ -1,0 +1,1 @@
+"""From measurements to findings. docs/diagnosis.md gives the evidence for each kind."""

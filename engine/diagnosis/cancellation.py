@@ -1,0 +1,67 @@
+"""Cancellation: the true value shrinks, and the absolute error stays where it was."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.engine.diagnosis.found import Found
+from ulpwatch.engine.diagnosis.profile import Profile
+from ulpwatch.engine.points import Mask, Points
+from ulpwatch.reference.formats import Format
+
+_LOST = 0.25  # relative error
+_LEVEL = 16  # times: absolute errors within this of each other are level
+_TURNS = 6  # rounding noise turns this often, at the least
+
+
+def find(profile: Profile, open_: Mask) -> tuple[list[Found], Mask]:
+    p, off = profile.points, profile.off(profile.points)
+    mask, anchors = np.zeros(len(p), np.bool_), []
+    for slope in _slopes(p):
+        if (
+            open_[slope].any()
+            and (number := _anchor(p[slope], open_[slope], profile.fmt)) is not None
+        ):
+            anchors.append(slope[number])
+            size = abs(p.v[slope])
+            above = off[slope] & (abs(p.gap[slope]) > _LEVEL * abs(p.gap[anchors[-1]]))
+            above &= size > size[number]
+            mask[slope] |= off[slope] & (size < size[above].min(initial=np.inf))
+    if not anchors:
+        return [], mask
+    at = int(max(anchors, key=lambda k: abs(p.gap[k])))
+    why = (
+        f"The absolute error stays near {abs(p.gap[at]):.2g} while the true value shrinks, as when "
+        "nearly equal terms are subtracted or an intermediate has too little range."
+    )
+    what = "It loses its digits"
+    return [profile.found("cancellation", "warning", what, why, mask, profile.off, at)], mask
+
+
+def _slopes(p: Points) -> list[NDArray[np.intp]]:
+    """The runs of points along which the true value only grows, or only shrinks, in size."""
+    way = np.sign(np.diff(abs(p.r))) * (np.diff(p.where) != 0)
+    moves = np.flatnonzero(way)
+    turns = moves[1:][way[moves[1:]] != way[moves[:-1]]]
+    return [np.arange(a, b + 1) for a, b in pairwise([0, *turns, len(p) - 1])]
+
+
+def _anchor(p: Points, open_: Mask, fmt: Format) -> int | None:
+    """The point that shows the error's floor, if larger values have the same floor."""
+    size, gap = abs(p.v), abs(p.gap)
+    relative = np.where(open_, gap / size, 0)
+    at = int(np.where(relative >= min(_LOST, relative.max() / 4), gap, -1).argmax())
+    reach = max(size[at], gap[at])
+    above = p.gap[(size >= 4 * reach) & (size <= 32 * reach)]
+    if len(above) < 4:  # too few values to compare, so: is the floor that of rounding 1 + t?
+        rounding = 2.0 ** (2 - fmt.precision) * max(abs(p.where[at]), 1)
+        return at if fmt.bits == 8 and gap[at] <= rounding else None
+    if not gap[at] / _LEVEL <= np.quantile(abs(above), 0.9) <= gap[at] * _LEVEL:
+        return None
+    # A smooth gap that merely outlasts the tail is another function, and not a rounding floor.
+    changes = np.diff(above)
+    turns = np.count_nonzero(np.diff(np.sign(changes[abs(changes) > 0])))
+    rough = turns >= min(_TURNS, len(above) // 4) and np.ptp(changes) > gap[at] / _LEVEL
+    flat = np.ptp(above) < gap[at] / 4
+    return at if rough or flat else None
