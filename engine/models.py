@@ -164,12 +164,16 @@ class Finding(BaseModel):
     kind: str
     severity: Severity
     message: str
-    ranges: list[Stretch] = Field([], description="Not every input in them need be affected")
+    ranges: list[Stretch] = Field(
+        default=[], description="Not every input in them need be affected"
+    )
     witness: Witness | None = None
-    command: str | None = Field(None, description="Shows the witness again")
-    matches: str | None = Field(None, description="The known function that the outputs follow")
-    gap: float | None = Field(None, description="The systematic part of the absolute error")
-    own_error: float | None = Field(None, description="The rest of it")
+    command: str | None = Field(default=None, description="Shows the witness again")
+    matches: str | None = Field(
+        default=None, description="The known function that the outputs follow"
+    )
+    gap: float | None = Field(default=None, description="The systematic part of the absolute error")
+    own_error: float | None = Field(default=None, description="The rest of it")
     effective_bits: int | None = None
 
 
@@ -208,12 +212,14 @@ class Parity(BaseModel):
     inputs: int | None = None
     equal: int | None = None
     share_equal: float | None = None
-    max_distance: float | None = Field(None, description="In values of the dtype")
-    unordered: int | None = Field(None, description="Only one of the two outputs is NaN")
-    subject_nearer: int | None = Field(None, description="To the true value, where they differ")
+    max_distance: float | None = Field(default=None, description="In values of the dtype")
+    unordered: int | None = Field(default=None, description="Only one of the two outputs is NaN")
+    subject_nearer: int | None = Field(
+        default=None, description="To the true value, where they differ"
+    )
     against_nearer: int | None = None
-    witness: Witness | None = Field(None, description="At the largest distance")
-    against_y: str | None = Field(None, description="The other subject's output there")
+    witness: Witness | None = Field(default=None, description="At the largest distance")
+    against_y: str | None = Field(default=None, description="The other subject's output there")
 
 
 class Approximation(BaseModel):
@@ -284,5 +290,4 @@ class RunDocument(RunHead):
     @property
     def complete(self) -> bool:
         """Whether all that could be judged was."""
-        parts = [*self.results, *(result.parity for result in self.results if result.parity)]
-        return all(part.status != "error" for part in parts)
+        return all("error" not in (r.status, r.parity and r.parity.status) for r in self.results)

@@ -49,11 +49,6 @@ def compare(
     truth = oracle.evaluate(function, fmt, x, x2)
     a, b = (Points.of(fmt, x, x2, y, truth) for y in outputs)
 
-    def right(p: Points) -> Any:
-        return ((p.y == p.r) & (np.signbit(p.y) == np.signbit(p.r))) | (
-            np.isnan(p.y) & np.isnan(p.r)
-        )
-
     def beats(p: Points, q: Points) -> int:
         """By order where both lie on one side, as two huge errors may round to the same figure."""
         between = ((p.r <= p.y) & (p.y < q.y)) | ((q.y < p.y) & (p.y <= p.r))
@@ -63,7 +58,7 @@ def compare(
             & (abs(p.error) < abs(q.error))
         )
         only_number = np.isfinite(p.error) & np.isnan(q.error)
-        return int(np.count_nonzero(right(p) | (~right(q) & (between | across | only_number))))
+        return int(np.count_nonzero(p.right | (~q.right & (between | across | only_number))))
 
     # Both zeros have one place, so that they are no distance apart.
     first, second = (fmt.ordinals(y) + np.signbit(y) for y in outputs)

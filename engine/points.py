@@ -51,6 +51,12 @@ class Points:
         return cls.of(fmt, x, x2, y, oracle.evaluate(function, fmt, x, x2))
 
     @property
+    def right(self) -> Mask:
+        """Where y has the bits of r, any NaN being as good as another."""
+        same: Mask = (self.y == self.r) & (np.signbit(self.y) == np.signbit(self.r))
+        return same | (np.isnan(self.y) & np.isnan(self.r))
+
+    @property
     def witness(self) -> tuple[float, float, float]:
         """Of one point."""
         return float(self.x), float(self.x2), float(self.y)

@@ -35,7 +35,7 @@ class Layout:
         return np.where(np.isnan(where), 2 * count, number)
 
     def ordinals(self, fmt: Format) -> tuple[Ordinals, Ordinals]:
-        """Of the first and last value in each bin but NaN's. If it has none, the first is greater."""
+        """Of the first and last value in each bin but NaN's. An empty bin's first is greater."""
         near = fmt.round(np.minimum(self.edges, fmt.largest))
         first = fmt.ordinals(near) + (near < self.edges)
         last = np.append(first[1:] - 1, first[-1] - (not fmt.has_infinity))

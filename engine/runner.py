@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ulpwatch.engine import pool
 from ulpwatch.engine.cases import FAILURES, Case, Outcome, Steps, Work
+from ulpwatch.subjects.base import Spec
 
 Progress = Callable[[float, str], None]
 """Given the share done and the case in hand, several times a second. It may raise to stop."""
@@ -44,7 +45,7 @@ def drive(
     lanes: list[pool.Lane], queue: Iterable[tuple[Outcome, Work]], report: Callable[[], None]
 ) -> None:
     running: dict[pool.Lane, _Running] = {}
-    on_cpu = set()
+    on_cpu: set[Spec | None] = set()
 
     def advance(lane: pool.Lane, outcome: Outcome, steps: Steps, move: Any, value: Any) -> None:
         try:

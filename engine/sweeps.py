@@ -37,6 +37,9 @@ class Span:
     first: int
     size: int
 
+    def __contains__(self, ordinal: int) -> bool:
+        return 0 <= ordinal - self.first < self.size
+
     def split(self, size: int) -> Iterator["Span"]:
         """Cut at the multiples of `size`, so that a narrowed sweep keeps the whole one's cuts."""
         end = self.first + self.size

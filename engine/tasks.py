@@ -52,7 +52,7 @@ def record(task: Task, chunk: Batch, path: Path) -> Setting:
         task, Listed(chunk.ordinals) if isinstance(chunk, Listed) else chunk
     )
     with path.open("wb") as file:
-        file.writelines(y.view(np.uint8) for _, y in batches)
+        file.writelines(y.tobytes() for _, y in batches)
     return setting
 
 
@@ -74,7 +74,7 @@ def probe(
 def diagnose(
     task: Task, axis: Span, bins: Tally, sample: Listed, call: bool, trusted: bool
 ) -> list[Found]:
-    """`call` allows calling the subject. `trusted` says that the sweep's outputs were all written."""
+    """`call` allows calling the subject. `trusted` says that it wrote every output."""
     from ulpwatch.engine.diagnosis import diagnose, profile
 
     ask = partial(_ask, task, probes.SIZE) if call else None

@@ -24,10 +24,11 @@ def small(value: float | None) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.3g}"
 
 
-def maximum(result: Result) -> str:
+def maximum(result: Result, field: str = "max_ulp") -> str:
     """A sampled maximum is only a lower bound, and says so."""
-    sampled = result.max_ulp is not None and not result.exhaustive
-    return "\N{GREATER-THAN OR EQUAL TO}" * sampled + number(result.max_ulp)
+    value = getattr(result, field)
+    text = small(value) if field == "max_abs" else number(value)
+    return "\N{GREATER-THAN OR EQUAL TO}" * (value is not None and not result.exhaustive) + text
 
 
 def decimal(dtype: str, value: str | float) -> str:
@@ -90,7 +91,7 @@ def prose(finding: Finding) -> str:
 
 
 def search(result: Result) -> str:
-    return f"Searched {result.budget or 0:,} inputs beyond the standard sweep, with seed {result.seed}."
+    return f"Searched {result.budget or 0:,} inputs past the standard sweep, seed {result.seed}."
 
 
 def probes(result: Result) -> str:

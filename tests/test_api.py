@@ -38,7 +38,7 @@ def test_faults_without_a_figure_are_never_hidden():
         ("overflow", "error"),
         ("special_values", "warning"),
     ]
-    assert "explain gelu float16 10.008" in some.findings[0].message
+    assert some.findings[0].command == "ulpwatch explain gelu float16 10.008"
     assert (every.status, every.max_ulp, every.mean_ulp, every.worst) == ("ok", None, None, None)
 
 

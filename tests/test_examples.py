@@ -32,11 +32,28 @@ def test_what_the_examples_show(vulkan):
     assert [result["fidelity"] for result in found("llvm:", "gelu")] == ["native", "modelled"]
     assert all(result["max_ulp"] < 0.51 for result in found("torch", "erfinv"))
 
+    def kinds(result):
+        return {finding["kind"]: finding for finding in result["findings"]}
+
+    for result in found("backward", "gelu_grad"):
+        assert (
+            "beyond ndtr has a wrong factor of 1.41" in kinds(result)["wrong_function"]["message"]
+        )
+    assert kinds(meant)["wrong_function"]["matches"] == "add_gelu"
+    assert kinds(meant)["wrong_function"]["own_error"] < 1e-6
+    for result in results:
+        forward = result["function"] not in ("gelu_grad", "erfinv")
+        assert ("cancellation" in kinds(result)) == forward
+        assert ("wrong_function" in kinds(result)) == (
+            result is meant or "backward" in result["subject"]
+        )
+        assert not {"step", "low_precision", "layout_dependent"} & set(kinds(result))
+
     backward = found("backward", "gelu_grad")[1]
     source = (ROOT / "examples" / "dfdx_gelu.cu").read_bytes()
     assert backward["source_sha256"] == hashlib.sha256(source).hexdigest()
     assert "nvrtc" in backward["versions"]
-    command = backward["findings"][0]["message"].partition("Reproduce: ")[2]
+    command = kinds(backward)["special_values"]["message"].partition("Reproduce: ")[2]
     python = command.replace("&& ulpwatch", f"&& {done.args[0]} -m ulpwatch")
     again = subprocess.run(python, shell=True, cwd=ROOT, capture_output=True, text=True, check=True)
     assert "nan  wrong" in again.stdout

@@ -103,8 +103,8 @@ def _row(result: Result) -> list[str]:
         f"{result.inputs:,}",
         figures.maximum(result) + (" !" if result.faults else "  "),
         figures.number(result.mean_ulp),
-        figures.number(result.max_scaled_ulp),
-        figures.small(result.max_abs),
+        figures.maximum(result, "max_scaled_ulp"),
+        figures.maximum(result, "max_abs"),
         f"{result.misrounded:,}",
         figures.point(result.dtype, result.worst) if result.worst else "-",
     ]

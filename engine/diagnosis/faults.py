@@ -69,9 +69,8 @@ def _overflowed(p: Points) -> Mask:
 
 
 def _missed(p: Points) -> Mask:
-    same = (p.y == p.r) & (np.signbit(p.y) == np.signbit(p.r))
-    return ~_ordinary(p) & ~same & ~(np.isnan(p.y) & np.isnan(p.r))
+    return ~_ordinary(p) & ~p.right
 
 
 def _other_zero(p: Points) -> Mask:
-    return _ordinary(p) & (p.y == 0) & (p.r == 0) & (np.signbit(p.y) != np.signbit(p.r))
+    return _ordinary(p) & np.equal(p.y, p.r) & ~p.right

@@ -43,7 +43,7 @@ def find(profile: Profile) -> Match | None:
     if not _usual(p, profile.off(p)).any():
         return None
     name = profile.function.name
-    terms = [
+    terms: list[tuple[str, Floats, Function | None]] = [
         (f"It is {name} times {{scale}}.", few.v, None),
         ("It is {share} throughout.", few.v * 0 + 1, None),
     ]
@@ -94,8 +94,8 @@ def _doubt(left: Floats, few: Points) -> float:
 
 def _usual(p: Points, mask: Mask) -> Mask:
     """Of ordinary size, if enough are. A zero follows every function whose tail is small."""
-    mask = mask & (p.y != 0)
-    usual = mask & (remoteness(p.where) < 5) & (abs(p.where) < 8)
+    mask = mask & p.y.astype(bool)
+    usual: Mask = mask & (remoteness(p.where) < 5) & (abs(p.where) < 8)
     return usual if np.count_nonzero(usual) >= _SCREEN else mask
 
 

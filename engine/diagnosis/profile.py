@@ -63,12 +63,14 @@ class Profile:
         )
         for root in map(float, self.function.roots):
             lost &= abs(p.where - root) > abs(root) / 4
-        return np.isfinite(p.error) & ((abs(p.scaled) > self.noise) | lost)
+        off: Mask = np.isfinite(p.error) & ((abs(p.scaled) > self.noise) | lost)
+        return off
 
     def faint(self, p: Points) -> Mask:
         """So near underflow that an intermediate may be subnormal, and an output with it."""
         bar = 2.0 ** (0.8 * self.fmt.emin)
-        return (abs(p.r) < bar) & (abs(p.y) < bar)
+        faint: Mask = (abs(p.r) < bar) & (abs(p.y) < bar)
+        return faint
 
     def severity(self, mask: Mask) -> Severity:
         p = self.points[mask]
@@ -123,26 +125,22 @@ class Profile:
     def narrowed(self, start: int, end: int, pick: Callable[[Points], int | None]) -> Points | None:
         """Two neighbouring inputs between two points, by cutting the interval again and again.
 
-        `pick` names the piece to keep. With two inputs, this walks along x2 = 0.
+        `pick` names the piece to keep. With two inputs, x2 is held: at 0, if in the range.
         """
         if not 0 <= start < len(self.points) or np.isnan(self.points.where[start]):
             return None
         pair = self.points[[start, end]]
-        a, b = map(int, self.fmt.ordinals(self.fmt.round(pair.where)))
         two = self.function.inputs == 2
+        x2 = pair.x2[1] if two and 0 not in self.axis else 0.0
+        a, b, held = map(int, self.fmt.ordinals(self.fmt.round(np.append(pair.where - x2, x2))))
         if abs(a - b) == 1 and not two:
             return None if pick(pair) is None else pair
-        needed = (a, b, 0) if two else (a, b)
-        if (
-            self.ask is None
-            or a == b
-            or not all(0 <= k - self.axis.first < self.axis.size for k in needed)
-        ):
+        if self.ask is None or a == b or a not in self.axis or b not in self.axis:
             return None
         while True:
             pieces = min(abs(b - a), 256 if self.function.tabulated else 16)
             cuts = [a + (b - a) * k // pieces for k in range(pieces + 1)]
-            inputs = Listed(np.array([cuts, [0] * len(cuts)][: 1 + two]))
+            inputs = Listed(np.array([cuts, [held] * len(cuts)][: 1 + two]))
             judged = _judged(self.function, self.fmt, inputs.ordinals, self.ask(inputs))
             if (kept := pick(judged)) is None:
                 return None

@@ -54,7 +54,7 @@ def find(profile: Profile, open_: Mask, candidates: NDArray[np.intp]) -> tuple[l
             explained |= mask
         edge, around = float(pair.where[worse - number]), profile.stretches(mask, profile.off)
         ends = (edge, around[-1].high) if worse > number else (around[0].low, edge)
-        stretches.setdefault(run.start, Stretch(*ends, edge))
+        stretches.setdefault(run.start, Stretch(*ends, edge if profile.ask else None))
     pair = steps[0][1]
     at = int(abs(pair.gap).argmax())
     why = (

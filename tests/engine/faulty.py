@@ -21,11 +21,6 @@ def worked_in(dtype):
     return lambda formula: lambda x: formula(x.astype(dtype)).astype(x.dtype)
 
 
-def guarded(function):
-    """The formula on finite inputs only, as few formulas are right at an infinity."""
-    return lambda formula: lambda x: np.where(np.isfinite(x), formula(x), exact(function, x))
-
-
 def abramowitz_stegun(x):
     t = 1 / (1 + 0.3275911 * abs(x))
     series = (((1.061405429 * t - 1.453152027) * t + 1.421413741) * t - 0.284496736) * t

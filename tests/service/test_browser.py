@@ -74,7 +74,7 @@ def test_users_text_stays_text(page, store):
         expect(page.locator(".label").first).to_have_text(f"{markup}={markup}")
         page.get_by_role("link", name=run.id).first.click()
         expect(page.locator("#chart .legendtext")).to_have_text([f"python:{markup}"])
-        expect(page.locator(".finding.error")).to_contain_text(markup)
+        expect(page.locator("p.finding.error")).to_contain_text(markup)
         assert page.locator("img").count() == 0
 
 

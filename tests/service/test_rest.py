@@ -28,6 +28,15 @@ def test_a_job_becomes_a_run(client):
     assert client.delete(f"/api/v1/jobs/{state['id']}").json()["status"] == "done"
 
 
+def test_a_search_against_another_subject(client):
+    job = SMALL | {"dtypes": ["f64"], "sweep": "search", "budget": 1000, "against": "libm@cpu"}
+    state = until(client, client.post("/api/v1/jobs", json=job).json())
+    (result,) = client.get(f"/api/v1/runs/{state['run']}").json()["results"]
+    assert (result["parity"]["share_equal"], result["exhaustive"]) == (1, False)
+    assert result["inputs"] == result["parity"]["inputs"] + 1000
+    assert "The same bits as libm@cpu" in client.get(f"/runs/{state['run']}").text
+
+
 def test_cancelling(client):
     before = client.get("/api/v1/runs").json()
     running, queued = (client.post("/api/v1/jobs", json=LONG).json() for _ in range(2))
@@ -56,6 +65,7 @@ def test_a_client_cannot_name_code_to_run(client, tmp_path):
         answer = client.post("/api/v1/jobs", json=SMALL | {"subjects": ["libm", subject]})
         assert answer.status_code == 422
         assert "built-in subjects only" in answer.text or "Unknown" in answer.text
+        assert client.post("/api/v1/jobs", json=SMALL | {"against": subject}).status_code == 422
     local = {"functions": [f"{tmp_path}/mine.py:f"], "inputs": "a.npy", "flags": ["-include=a"]}
     for field, value in local.items():
         assert client.post("/api/v1/jobs", json=SMALL | {field: value}).status_code == 422

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import ulpwatch
+from tests.helpers import audited
 from ulpwatch.kernels import gpu
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.functions import FUNCTIONS
@@ -125,6 +126,11 @@ def test_through_workers():
     assert others[1].versions["jax"] == jax.__version__
     assert cupy.status == ("ok" if gpu.count() else "unsupported")
     assert gpu.count() or "GPU only" in cupy.reason
+
+
+def test_what_xla_cannot_compile_is_unsupported():
+    with pytest.raises(UnsupportedError, match="JAX has no float8_e5m2 erfc"):
+        audited("jax", "erfc", "e5m2")
 
 
 def test_fast_math_is_not_trusted():
