@@ -51,7 +51,7 @@ constraints: setup ## pin what .venv holds now
 # The source in its installed shape, for tools that cannot follow an editable install.
 tree:
 	@rm -rf $(TREE)/ulpwatch && mkdir -p $(TREE)/ulpwatch
-	@cd $(TREE)/ulpwatch && ln -s ../../../ulpwatch/*.py ../../../ulpwatch/py.typed \
+	@cd $(TREE)/ulpwatch && ln -s ../../../ulpwatch/*.py ../../../ulpwatch/py.typed ../../../ulpwatch/*.toml \
 		$(addprefix ../../../,$(FOLDERS)) .
 
 $(BIN)/python:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ulpwatch import kernels
-from ulpwatch.engine import runner, sweeps, tally
+from ulpwatch.engine import pool, runner, sweeps, tally
 from ulpwatch.engine.cases import Case
 from ulpwatch.kernels import arrays, catalogue, gpu, nvrtc
 from ulpwatch.reference import functions
@@ -125,7 +125,9 @@ def audits() -> Iterator[Row]:
         Case(registry.parse(subject), functions.lookup(name), FORMATS[dtype], sweep)
         for subject, name, dtype, sweep in wanted
     ]
-    for names, outcome in zip(wanted, runner.run(cases), strict=True):
+    with pool.local() as crew:
+        outcomes = runner.run(cases, crew)
+    for names, outcome in zip(wanted, outcomes, strict=True):
         row: Row = dict(zip(("subject", "function", "dtype", "sweep"), names, strict=True))
         if outcome.setting is None or outcome.status != "ok":
             yield {**row, "reason": outcome.reason, "ok": False}

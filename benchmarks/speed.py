@@ -9,8 +9,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +19,7 @@ import numpy as np
 from mpmath import mp
 
 from ulpwatch.engine import environment, pool, sweeps
+from ulpwatch.engine.cases import Step
 from ulpwatch.engine.ledger import Ledger
 from ulpwatch.reference import formats, functions
 from ulpwatch.subjects import registry
@@ -153,23 +153,22 @@ def own_seconds(name: str, dtype: str, chunks: tuple[sweeps.Batch, ...]) -> floa
     return own
 
 
-def own_shares(slots: list[pool.Slot], names: list[str], dtype: str, sweep: str) -> list[float]:
+def own_shares(lanes: Sequence[pool.Lane], names: list[str], dtype: str, sweep: str) -> list[float]:
     """Nanoseconds an input a core, with every core busy.
 
     The functions take turns, a part of the sweep each, so that a machine whose speed drifts
     favours none.
     """
     plans = [sweeps.plan(functions.lookup(n), formats.lookup(dtype), sweep, None) for n in names]
-    turns = max(len(plans[0].chunks) // (4 * len(slots)), 1)
+    turns = max(len(plans[0].chunks) // (4 * len(lanes)), 1)
     seconds = [0.0] * len(names)
-    with ThreadPoolExecutor() as threads:
-        for turn, (number, plan) in product(range(turns), enumerate(plans)):
-            part = plan.chunks[turn::turns]
-            futures = [
-                slot.submit(None, own_seconds, names[number], dtype, part[k :: len(slots)])
-                for k, slot in enumerate(slots)
-            ]
-            seconds[number] += sum(threads.map(pool.Slot.result, slots, futures))
+    for turn, (number, plan) in product(range(turns), enumerate(plans)):
+        part = plan.chunks[turn::turns]
+        futures = [
+            lane.submit(Step(None, own_seconds, (names[number], dtype, part[k :: len(lanes)])))
+            for k, lane in enumerate(lanes)
+        ]
+        seconds[number] += sum(future.result() for future in futures)
     return [total / plan.size * 1e9 for total, plan in zip(seconds, plans, strict=True)]
 
 
@@ -190,14 +189,14 @@ def mpmath_loop(name: str) -> float:
 
 
 def shares() -> Iterator[Figure]:
-    with pool.lanes(CORES, 600) as lanes:
-        slots = [lane.own for lane in lanes]
+    with pool.local(CORES) as crew:
+        lanes = crew.lanes(registry.parse("torch"), True)
         for name in ("erf", "gelu"):
-            (ours,), peer = own_shares(slots, [name], "float64", "standard"), mpmath_loop(name)
+            (ours,), peer = own_shares(lanes, [name], "float64", "standard"), mpmath_loop(name)
             what = f"float64 {name}: {peer / 1000:.0f} us by mpmath, {ours:.0f} ns; times faster"
             yield Figure(what, peer / ours, ">=", 100)
         names = [name for name, function in functions.FUNCTIONS.items() if function.inputs == 1]
-        found = dict(zip(names, own_shares(slots, names, "float32", "exhaustive"), strict=True))
+        found = dict(zip(names, own_shares(lanes, names, "float32", "exhaustive"), strict=True))
     erf = found.pop("erf")
     yield Figure("our share of exhaustive float32 erf, ns an input a core", erf, "<=", 1.2)
     for name, share in found.items():

@@ -5,14 +5,15 @@ its error. The runner decides only where and when.
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from ulpwatch.engine import parity, probes, regions, replay, sweeps, tally, tasks
 from ulpwatch.engine.diagnosis.found import Found
-from ulpwatch.engine.sweeps import Batch, Hunt, Listed
+from ulpwatch.engine.sweeps import Batch, Listed
 from ulpwatch.engine.tally import FAULTS, Point
 from ulpwatch.engine.worker import Task
 from ulpwatch.reference.definition import Function
@@ -26,15 +27,14 @@ FAILURES = (SubjectError, UnsupportedError, UsageError)  # the last from a user'
 
 
 class Step(NamedTuple):
-    spec: Spec
+    spec: Spec | None
     code: Callable[..., Any]
     arguments: tuple[Any, ...]
-    beside: bool = False  # in a second process, so that neither subject can affect the other
+    peer: "Step | None" = None  # taken first and in another process; a file passes between the two
+    retried: bool = True  # if its process is killed from outside
 
 
 Steps = Generator[Step, Any, None]
-Work = Callable[[Path], Steps]
-"""It is given a path that is its own to write to."""
 
 
 class Case(NamedTuple):
@@ -48,6 +48,9 @@ class Case(NamedTuple):
     budget: int = 0  # of a search
     seed: int = 0
     probe_large: bool = False
+    diagnose: bool = True
+    replay: tuple[tuple[float, ...], ...] = ()  # inputs to judge beside the sweep's
+    excused: tuple[str, ...] = ()  # fault classes whose outputs count as right
 
     def __str__(self) -> str:
         return f"{self.spec.typed} {self.function.name} {self.fmt.name}"
@@ -64,17 +67,30 @@ class Case(NamedTuple):
     def axis(self) -> sweeps.Span:
         return sweeps.check(self.function, self.fmt, "standard", sweeps.parse_range(self.range))
 
+    @property
+    def replayed(self) -> Listed:
+        points = np.array(self.replay, np.float64).reshape(-1, self.function.inputs)
+        ordinals, axis = self.fmt.ordinals(points.T.copy()), self.axis
+        inside = (ordinals >= axis.first) & (ordinals <= axis.first + axis.size - 1)
+        return Listed(ordinals[:, inside.all(axis=0)])
+
     def step(self, code: Callable[..., Any], *arguments: Any) -> Step:
         return Step(self.spec, code, (Task.of(self.spec, self.function, self.fmt), *arguments))
 
 
-@dataclass
+@dataclass(eq=False)
 class Standing:
     """How one subject has fared."""
 
     status: Status = "ok"
     reason: str | None = None
     setting: Setting | None = None
+
+    def meet(self, setting: Setting) -> None:
+        """Figures from unlike devices or builds are never added up."""
+        if self.setting and replace(self.setting, notes=()) != replace(setting, notes=()):
+            self.fail(SubjectError("Its workers differ in their device or their versions."))
+        self.setting = setting
 
     def fail(self, error: Exception) -> None:
         if self.status == "ok":
@@ -85,7 +101,7 @@ class Standing:
 class Outcome(Standing):
     """A case's tally by bin and what was made of it, or why it has none."""
 
-    def __init__(self, case: Case, diagnose: bool = True) -> None:
+    def __init__(self, case: Case) -> None:
         super().__init__()
         self.case, self.bins = case, tally.empty(len(regions.layout(case.fmt)))
         self.exhaustive, self.extent = False, (0.0, 0.0)
@@ -93,7 +109,7 @@ class Outcome(Standing):
         self.other, self.comparison = Standing(), parity.Comparison()
         self.reports: list[probes.Report] = []
         self.found: list[Found] = []
-        self._diagnose, self._chunks, self._absorbed = diagnose, 1, 0
+        self._chunks, self._absorbed = 1, 0
         self._early: dict[int, tasks.Judged] = {}
         self._last: Point | None = None
         self._sample: Listed | None = None
@@ -103,7 +119,7 @@ class Outcome(Standing):
     def share(self) -> float:
         return self._absorbed / self._chunks if self.status == "ok" else 1.0
 
-    def sweep(self) -> Iterator[Work]:
+    def sweep(self) -> Iterator[Steps]:
         """Work that can be done in any order. The piece that ends last also diagnoses."""
         case = self.case
         try:
@@ -111,45 +127,48 @@ class Outcome(Standing):
         except (SubjectError, UnsupportedError) as error:
             self.fail(error)
             return
-        chunks: list[Batch | Hunt] = list(plan.chunks)
+        chunks: list[Batch | Step] = list(plan.chunks)
         if case.budget and not plan.exhaustive:
-            chunks += sweeps.hunts(plan, case.axis, case.budget, case.seed)
+            hunts = sweeps.hunts(plan, case.axis, case.budget, case.seed)
+            chunks += [case.step(tasks.hunt, case.excused, hunt) for hunt in hunts]
         self.exhaustive, self.notes, self.extent = plan.exhaustive, plan.notes, plan.extent
+        if not plan.exhaustive and (again := case.replayed).size:
+            chunks.append(case.step(tasks.replay, case.excused, again))
+            self.notes += (f"{again.size} inputs from the baseline's search were replayed.",)
         self._chunks, self._sample = len(chunks), plan.sample
         for number, chunk in enumerate(chunks):
             if self.status == "ok":
-                yield partial(self._judge, number, chunk)
+                yield self._judge(number, chunk)
 
-    def large_probes(self) -> Iterator[Work]:
+    def large_probes(self) -> Iterator[Steps]:
         """Work that must have the machine's memory to itself."""
         if self.case.probe_large and self._values:
-            yield lambda _: self._probe(probes.LARGE)
+            yield self._probe(probes.LARGE)
 
-    def _judge(self, number: int, chunk: Batch | Hunt, scratch: Path) -> Steps:
+    def _judge(self, number: int, chunk: Batch | Step) -> Steps:
         case = self.case
-        if isinstance(chunk, Hunt):
-            step = case.step(tasks.hunt, chunk)
-        else:
-            compared = case.against is not None and self.other.status == "ok"
-            if case.against and compared:
-                theirs = case._replace(spec=case.against).step(tasks.record, chunk, scratch)
-                try:
-                    self.other.setting = yield theirs._replace(beside=True)
-                except FAILURES as error:
-                    self.other.fail(error)
-                    compared = False
-            step = case.step(tasks.judge, chunk, scratch if compared else None)
+        step = chunk if isinstance(chunk, Step) else case.step(tasks.judge, case.excused, chunk)
+        if case.against and self.other.status == "ok" and step is not chunk:
+            step = step._replace(peer=case._replace(spec=case.against).step(tasks.record, chunk))
         try:
-            self._early[number] = yield step
+            answer = yield step
         except FAILURES as error:
             self.fail(error)
             return
+        if step.peer:
+            theirs, answer = answer
+            if isinstance(theirs, Exception):
+                self.other.fail(theirs)
+            else:
+                self.other.meet(theirs)
+        self._early[number] = answer
         while self._absorbed in self._early:
-            self.setting, part, comparison = self._early.pop(self._absorbed)
+            setting, part, comparison = self._early.pop(self._absorbed)
+            self.meet(setting)
             tally.absorb(self.bins, part, case.function, case.fmt, self._last)
             self.comparison += comparison
             self._absorbed, self._last = self._absorbed + 1, part.last
-        if self._absorbed == self._chunks and self._diagnose and self._sample:
+        if self._absorbed == self._chunks and case.diagnose and self._sample:
             sample, self._sample = self._sample, None
             yield from self._examine(sample)
 
@@ -186,7 +205,8 @@ def probed(
 ) -> Generator[Step, Any, list[probes.Report]]:
     """All in one step. If that costs the process, then one by one, to tell which did it."""
     try:
-        reports: list[probes.Report] = yield case.step(tasks.probe, values, names, *watched)
+        step = case.step(tasks.probe, values, names, *watched)
+        reports: list[probes.Report] = yield step._replace(retried=not {*names} & {*probes.LARGE})
     except FAILURES as error:
         if len(names) == 1:
             return [

@@ -24,3 +24,9 @@ def describe() -> dict[str, Any]:
         "standard_sweep_version": sampling.VERSION,
         "packages": versions(*_PACKAGES),
     }
+
+
+def flat(described: dict[str, Any]) -> dict[str, Any]:
+    """With each package beside the other facts."""
+    groups = (v if isinstance(v, dict) else {name: v} for name, v in described.items())
+    return {name: value for group in groups for name, value in group.items()}

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 from mpmath import mp
@@ -61,12 +59,12 @@ def explain(
     truths = [exact.evaluate(function, fmt, *point) for point in points]
     answers: list[list[Answer]] = [[] for _ in points]
     queue = [
-        (Outcome(case), partial(_ask, case, point, truth, probed, found))
+        (Outcome(case), _ask(case, point, truth, probed, found))
         for case in (Case(spec, function, fmt) for spec in specs)
         for point, truth, found in zip(points, truths, answers, strict=True)
     ]
-    with pool.lanes(1, timeout) as lanes:
-        runner.drive(lanes, queue, lambda: None)
+    with pool.local(1, pool.Limits(timeout)) as crew:
+        runner.Driver(crew).drive(queue)
     return [
         Explanation(point, _decimal(truth), truth.rounded, truth.ulp_exponent, found)
         for point, truth, found in zip(points, truths, answers, strict=True)
@@ -79,7 +77,6 @@ def _ask(
     truth: exact.Exact,
     probed: Sequence[str],
     answers: list[Answer],
-    _: Path,
 ) -> Steps:
     ordinals, typed = case.fmt.ordinals(np.array(point))[:, None], case.spec.typed
     try:

@@ -20,7 +20,7 @@ def reproduce(result: Result, inputs: Sequence[float], options: Sequence[str] = 
     """The command that shows one input."""
     fmt = formats.lookup(result.dtype)
     words = ["ulpwatch", "explain", result.function, fmt.name, ",".join(map(fmt.show, inputs))]
-    if not result.in_memory:
+    if not result.nameless:
         words += ["--subject", result.subject, *(f"--flag={flag}" for flag in result.flags)]
         words += [f"--signature={result.signature}"] * bool(result.signature)
         if result.asked_device and "@" not in result.subject:

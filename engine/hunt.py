@@ -5,7 +5,7 @@ has met, and tries others at every scale of distance from them: a small move kee
 at their peaks and draws the fast ones anew, and a large one finds other ground.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,8 +18,14 @@ from ulpwatch.reference.formats import Floats, Format, Ordinals, widen
 _KEPT = 64
 
 
-def run(hunt: Hunt, function: Function, fmt: Format, ask: Callable[[Listed], Floats]) -> Part:
-    ledger, random = Ledger(function, fmt), np.random.PCG64([hunt.seed, hunt.number])
+def run(
+    hunt: Hunt,
+    function: Function,
+    fmt: Format,
+    excused: Sequence[str],
+    ask: Callable[[Listed], Floats],
+) -> Part:
+    ledger, random = Ledger(function, fmt, excused), np.random.PCG64([hunt.seed, hunt.number])
 
     def sizes(book: Ledger, ordinals: Ordinals) -> Floats:
         x, *others = (widen(fmt.at(row)) for row in ordinals)
@@ -28,7 +34,7 @@ def run(hunt: Hunt, function: Function, fmt: Format, ask: Callable[[Listed], Flo
 
     # The sweep has counted the starting points already.
     kept = hunt.start.ordinals
-    scores = sizes(Ledger(function, fmt), kept)
+    scores = sizes(Ledger(function, fmt, excused), kept)
     for done in range(0, hunt.size, hunt.batch):
         kept, scores = _best(kept, scores, fmt, done / hunt.size)
         tried = _around(kept, min(hunt.batch, hunt.size - done), hunt, fmt, random)

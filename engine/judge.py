@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpwatch.engine.tally import FAULTS, SUM_SCALE, Tally
+from ulpwatch.engine.tally import BUCKETS, FAULTS, SUM_SCALE, Tally
 from ulpwatch.reference.compiled import bits_of, jit, shifted
 from ulpwatch.reference.exact import ERROR_CAP
 from ulpwatch.reference.formats import Floats
@@ -121,6 +121,14 @@ def note_miss(row: Any, miss: float, r: float) -> None:
 
 
 @jit
+def excuse(limits: Limits, classes: int, where: Floats, y: Floats, r: Floats) -> None:
+    """Put the right output in the place of each one that meets one of these fault classes."""
+    for i in range(len(y)):
+        if classify(limits, where[i], y[i], r[i]) & classes:
+            y[i] = r[i]
+
+
+@jit
 def errors(y: Floats, truth: Truth, out: Floats) -> None:
     """Each output's signed error, or NaN where it has none."""
     for i in range(len(y)):
@@ -161,7 +169,11 @@ def count(
             # From the absolute error where the cap has cut the ULP figure short.
             amount, scale = (absolute, -exponent) if size == ERROR_CAP else (size, 0)
             scaled = min(shifted(amount / condition, scale - truth.condition_exponent[i]), size)
+        bucket = int(y != r)
+        while 0 < bucket < len(BUCKETS) and size > BUCKETS[bucket]:
+            bucket += 1
         row["measured"] += 1
+        row["histogram"][bucket] += 1
         row["sum_ulp"] += size * SUM_SCALE
         row["max_abs"] = max(row["max_abs"], min(absolute, _LARGEST))
         row["max_scaled"] = max(row["max_scaled"], scaled)

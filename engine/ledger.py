@@ -1,6 +1,7 @@
 """A case's running tally: takes outputs in sweep order and sends each to the right pass."""
 
 import math
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -21,8 +22,10 @@ _SLICE = 2**14  # inputs judged at a time, so that their true values stay in the
 
 
 class Ledger:
-    def __init__(self, function: Function, fmt: Format) -> None:
+    def __init__(self, function: Function, fmt: Format, excused: Sequence[str] = ()) -> None:
+        """An output in an `excused` fault class counts as right."""
         self._function, self._fmt = function, fmt
+        self._excused = sum(1 << tally.FAULTS.index(name) for name in excused)
         layout = regions.layout(fmt)
         self._edges = layout.edges
         self._limits = judge.Limits(fmt.least_normal, *order.bounds(function, fmt))
@@ -33,7 +36,12 @@ class Ledger:
 
     def add(self, batch: Batch, y: NDArray[Any]) -> None:
         """Judge the outputs for the next batch of the sweep."""
-        if isinstance(batch, Span) and y.dtype == np.float32 and self._function.tabulated:
+        if (
+            isinstance(batch, Span)
+            and y.dtype == np.float32
+            and self._function.tabulated
+            and not self._excused
+        ):
             self._add_span(batch, y)
         else:
             self._add_each(batch, widen(y))
@@ -44,7 +52,7 @@ class Ledger:
         """Judge outputs that have no neighbours in a sweep."""
         x2 = oracle.second_input(x, x2)
         truth, reversed_ = oracle.evaluate(self._function, self._fmt, x, x2), np.zeros(len(x), bool)
-        judge.count(self._tally, self._edges, self._limits, (x, x2), y, truth, reversed_)
+        self._judge(x, x2, y, truth, reversed_)
         return Points.of(self._fmt, x, x2, y, truth)
 
     def part(self) -> Part:
@@ -88,5 +96,12 @@ class Ledger:
         for start in range(0, len(x), _SLICE):
             at = slice(start, start + _SLICE)
             truth = oracle.evaluate(self._function, self._fmt, x[at], x2[at])
-            inputs = (x[at], x2[at])
-            judge.count(self._tally, self._edges, self._limits, inputs, y[at], truth, reversed_[at])
+            self._judge(x[at], x2[at], y[at], truth, reversed_[at])
+
+    def _judge(
+        self, x: Floats, x2: Floats, y: Floats, truth: oracle.Truth, reversed_: NDArray[np.bool_]
+    ) -> None:
+        if self._excused:
+            with np.errstate(all="ignore"):
+                judge.excuse(self._limits, self._excused, x + x2, y, truth.rounded)
+        judge.count(self._tally, self._edges, self._limits, (x, x2), y, truth, reversed_)

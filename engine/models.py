@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StringConstraints,
+    TypeAdapter,
     ValidationError,
     field_validator,
     model_validator,
@@ -27,6 +28,9 @@ from ulpwatch.subjects.base import Fidelity
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Names = Annotated[list[Name], Field(min_length=1, max_length=64)]
+Labels = Annotated[
+    dict[Name, Annotated[str, StringConstraints(max_length=1000)]], Field(max_length=64)
+]
 _EXAMPLE: Any = {"subjects": ["ulpwatch", "torch"], "functions": ["gelu"], "dtypes": ["bfloat16"]}
 
 
@@ -59,9 +63,7 @@ class Job(BaseModel):
     device: Annotated[Name, AfterValidator(registry.parse_device)] | None = Field(
         None, description="`cpu` or `cuda[:N]`; by default the GPU where there is one"
     )
-    labels: dict[Name, Annotated[str, StringConstraints(max_length=1000)]] = Field(
-        {}, max_length=64
-    )
+    labels: Labels = {}
 
     @field_validator("subjects")
     @classmethod
@@ -121,6 +123,13 @@ class LocalJob(Job):
         return custom.lookup(name, self.directory)
 
 
+def checked_labels(labels: dict[str, str]) -> dict[str, str]:
+    try:
+        return TypeAdapter(Labels).validate_python(labels)
+    except ValidationError as error:
+        raise UsageError(f"A label is not valid. {error.errors()[0]['msg']}.") from None
+
+
 def complaints(errors: Sequence[Any]) -> str:
     """pydantic's errors in plain lines. Our own messages already name their place."""
     return "\n".join(
@@ -138,6 +147,10 @@ class Witness(BaseModel):
     x2: str | None = Field(None, exclude_if=lambda value: value is None)
     y: str
     expected: str
+
+    @property
+    def inputs(self) -> list[float]:
+        return [float.fromhex(x) for x in (self.x, self.x2) if x is not None]
 
 
 class FaultRange(BaseModel):
@@ -253,6 +266,9 @@ class Result(BaseModel):
     max_abs: float | None = None
     max_scaled_ulp: float | None = None
     misrounded: int | None = None
+    histogram: list[int] = Field(
+        [], description="Correctly rounded, up to 1, 2, 4, 16, 256 and 65536 ULP, and above"
+    )
     worst: Witness | None = None
     faults: dict[str, int] = Field({}, description="The classes that occur, with their counts")
     fault_ranges: list[FaultRange] = []
@@ -264,13 +280,20 @@ class Result(BaseModel):
     notes: list[str] = []
     flags: list[str] = []
     signature: str | None = None
-    in_memory: bool = Field(False, description="A callable in hand, which no command can name")
+    nameless: bool = Field(
+        False, description="A callable or a registered subject: no command names it"
+    )
     asked_device: str | None = Field(None, description="What the subject was told to run on")
     directory: str | None = Field(None, description="A suite's folder, where its paths start")
     source_sha256: str | None = Field(None, description="Of the subject's file")
     function_sha256: str | None = Field(None, description="Of a user's function's file")
     inputs_sha256: str | None = Field(None, description="Of the file of inputs")
     versions: dict[str, str] = Field({}, description="Of the subject's compiler and libraries")
+
+    @property
+    def arity(self) -> int:
+        witnesses = (self.worst, *(fault.witness for fault in self.fault_ranges))
+        return max((len(each.inputs) for each in witnesses if each), default=1)
 
 
 class RunHead(BaseModel):

@@ -12,8 +12,10 @@ from ulpwatch.engine import findings, regions, tally, tolerance
 from ulpwatch.engine.cases import Case, Outcome
 from ulpwatch.engine.models import FaultRange, Parity, Probe, Result, Witness
 from ulpwatch.engine.tally import FAULTS, SUM_SCALE, Tally
+from ulpwatch.reference import formats, functions
 from ulpwatch.reference.custom import Custom
 from ulpwatch.reference.userfiles import sha256
+from ulpwatch.subjects.base import Spec
 
 _FIGURES = ("max_ulp", "mean_ulp", "max_abs", "max_scaled_ulp")
 
@@ -24,9 +26,9 @@ def sources(case: Case) -> dict[str, Any]:
     return {
         "flags": spec.flags,
         "signature": spec.signature,
-        "in_memory": bool(spec.pickled),
+        "nameless": spec.nameless,
         "asked_device": spec.device,
-        "directory": None if spec.directory in ("", ".") else spec.directory,
+        "directory": None if spec.directory in ("", ".") or spec.uploaded else spec.directory,
         "source_sha256": sha256(spec.source) if Path(spec.source).is_absolute() else None,
         "function_sha256": function.sha256 if isinstance(function, Custom) else None,
         "inputs_sha256": sha256(case.inputs),
@@ -57,6 +59,7 @@ def result(outcome: Outcome, made_from: dict[str, Any]) -> Result:
         **fields,
         inputs=int(total["inputs"]),
         exhaustive=outcome.exhaustive,
+        histogram=total["histogram"].tolist(),
         misrounded=int(total["misrounded"]),
         faults={name: int(fault["count"]) for name, fault in faults.items()},
         fault_ranges=[_fault_range(case, name, fault) for name, fault in faults.items()],
@@ -105,6 +108,10 @@ def tables(outcomes: list[Outcome]) -> dict[str, pd.DataFrame]:
     }
 
 
+def blank_tables() -> dict[str, pd.DataFrame]:
+    return tables([Outcome(Case(Spec("", ""), functions.lookup("erf"), formats.lookup("float32")))])
+
+
 def _columns(outcome: Outcome) -> Iterator[tuple[str, dict[str, Any]]]:
     layout, two = regions.layout(outcome.case.fmt), outcome.case.function.inputs == 2
     names = np.array(layout.region)
@@ -120,7 +127,8 @@ def _columns(outcome: Outcome) -> Iterator[tuple[str, dict[str, Any]]]:
             **{name: rows[name] for name in ("inputs", "measured", "misrounded")},
             **_figures(rows),
             **{
-                f"worst_{k}": np.where(rows["measured"], v, np.nan) for k, v in inputs(rows).items()
+                f"worst_{k}": np.where(rows["measured"], v, np.nan)
+                for k, v in (inputs(rows) | {"expected": rows["expected"]}).items()
             },
             **{name: rows["faults"]["count"][:, k] for k, name in enumerate(FAULTS)},
         }

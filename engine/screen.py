@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ulpwatch.engine import judge
 from ulpwatch.engine.judge import Limits
-from ulpwatch.engine.tally import SUM_SCALE, Tally
+from ulpwatch.engine.tally import BUCKETS, SUM_SCALE, Tally
 from ulpwatch.reference import block as blocks
 from ulpwatch.reference.block import Block, error_at
 from ulpwatch.reference.compiled import (
@@ -219,6 +219,7 @@ def _reduce(
         row["sum_ulp"] += total * SUM_SCALE
         row["max_abs"] = max(row["max_abs"], peak * two_to(block.ulp_exponent))
         row["max_scaled"] = max(row["max_scaled"], scaled)
+        _sort_errors(row, block, ramp, y, scratch.errors, peak, surely)
         if surely:
             miss = _miss(block, peak, abs(y_low) if uniform else 0.0)
             judge.note_miss(row, miss, min(abs(block.inner), abs(block.outer)))
@@ -238,6 +239,26 @@ def _reduce(
     if reversals:
         _note_reversals(row, first, y, way, reversals)
     return True, peak, block.doubt
+
+
+@jit
+def _sort_errors(
+    row: Any, block: Block, ramp: Floats, y: Singles, sizes: Floats, peak: float, wrong: int
+) -> None:
+    """Into the histogram. Only a block with an error above 1 ULP is read again."""
+    counts, per_ulp = row["histogram"], two_to(-block.ulp_exponent)
+    counts[0] += len(y) - wrong
+    if peak > BUCKETS[1]:
+        for i in range(len(y)):
+            sizes[i] = abs(error_at(block, False, per_ulp, ramp[i], y[i]))
+    for bucket in range(1, len(BUCKETS)):
+        above, bound = 0, BUCKETS[bucket]
+        if peak > bound:
+            for i in range(len(y)):
+                above += sizes[i] > bound
+        counts[bucket] += wrong - above
+        wrong = above
+    counts[len(BUCKETS)] += wrong
 
 
 @jit

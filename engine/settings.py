@@ -1,13 +1,14 @@
 """Settings that the Python API, the CLI and the service share. Each is also `ULPWATCH_<NAME>`."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
+from ulpwatch.engine import cluster, pool
 from ulpwatch.engine.models import complaints
-from ulpwatch.engine.runner import DEFAULT_TIMEOUT
 from ulpwatch.reference.errors import UsageError
 
 
@@ -16,10 +17,22 @@ class Settings(BaseSettings):
 
     store: Path = Path(".ulpwatch")
     workers: int | None = Field(None, ge=1, le=1024)
-    timeout: float = Field(DEFAULT_TIMEOUT, gt=0)
+    scheduler: str | None = None  # a Dask cluster's address
+    timeout: float = Field(pool.Limits().timeout, gt=0)
+    case_timeout: float | None = Field(None, gt=0)
+    memory_limit: float | None = Field(None, gt=0)  # GB
+    niceness: int = Field(0, ge=0, le=19)  # of the workers
     diagnose: bool = True  # probes and findings
-    host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
+    token: SecretStr | None = None
+
+    @property
+    def limits(self) -> pool.Limits:
+        return pool.Limits(self.timeout, self.memory_limit, self.niceness)
+
+    def crew(self) -> AbstractContextManager[pool.Crew]:
+        if self.scheduler:
+            return cluster.connected(self.scheduler, self.limits)
+        return pool.local(self.workers, self.limits)
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -28,3 +41,7 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             raise UsageError(complaints(error.errors())) from None
+        except SettingsError as error:
+            raise UsageError(
+                f"A ULPWATCH_ variable is not the JSON that it must be: {error}"
+            ) from None

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import secrets
+import shutil
 import tempfile
-from collections import Counter
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
@@ -24,7 +25,7 @@ from ulpwatch.reference.errors import NotFoundError, StoreError
 
 FORMAT_VERSION = 1
 TABLES = ("summary", "regions", "bins", "worst", "faults")
-_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
+ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{8}")
 
 
 def _arrow(annotation: Any) -> Any:
@@ -86,72 +87,101 @@ class Run:
     def faults(self) -> pd.DataFrame:
         return self._table("faults")
 
-    def parquet(self, table: str) -> bytes:
-        if table not in TABLES:
-            raise NotFoundError(f"No table {table[:80]!r}. A run has: {', '.join(TABLES)}.")
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        """Without pandas, which takes longer to start on a small table than to read it."""
         with _reading(self.folder):
-            return (self.folder / f"{table}.parquet").read_bytes()
+            file = pq.ParquetFile(self._path(table))
+            rows: list[dict[str, Any]] = file.read(use_threads=False).to_pylist()
+        return rows
+
+    def columns(self, table: str) -> list[str]:
+        with _reading(self.folder):
+            return list(pq.read_schema(self._path(table)).names)
+
+    def parquet(self, table: str) -> bytes:
+        with _reading(self.folder):
+            return self._path(table).read_bytes()
 
     def _table(self, name: str) -> pd.DataFrame:
         with _reading(self.folder):
-            return pd.read_parquet(self.folder / f"{name}.parquet")
+            frame: pd.DataFrame = pq.ParquetFile(self._path(name)).read().to_pandas()
+        return frame
+
+    def _path(self, table: str) -> Path:
+        if table not in TABLES:
+            raise NotFoundError(f"No table {table[:80]!r}. A run has: {', '.join(TABLES)}.")
+        return self.folder / f"{table}.parquet"
 
 
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().absolute()
-        self._runs = self.root / "runs"
+        self._runs, self._drafts = self.root / "runs", self.root / "tmp"
+
+    def prepare(self) -> None:
+        with self._writing():
+            if not self.root.exists():
+                self.root.mkdir(parents=True, exist_ok=True)
+                (self.root / ".gitignore").write_text("*\n")
+            self._runs.mkdir(exist_ok=True)
+            self._drafts.mkdir(exist_ok=True)
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """A folder for a run in the making. Taken first, it shows a bad store before the work."""
+        self.prepare()
         with self._writing():
-            self._runs.mkdir(parents=True, exist_ok=True)
-            (self.root / "tmp").mkdir(exist_ok=True)
-            folder = tempfile.TemporaryDirectory(dir=self.root / "tmp")
+            folder = tempfile.TemporaryDirectory(dir=self._drafts, ignore_cleanup_errors=True)
         with folder:
             yield Path(folder.name, "run")
 
-    def publish(
-        self,
-        staging: Path,
-        job: dict[str, Any],
-        labels: dict[str, str],
-        environment: dict[str, Any],
-        results: list[Result],
-        tables: dict[str, pd.DataFrame],
-    ) -> Run:
-        """Write the run beside `runs/`, then rename it in: it appears whole or not at all."""
-        now = datetime.now(UTC)
-        document = RunDocument(
-            # Ids sort by time, to 1/65,536 s.
-            id=f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 2**16 // 10**6:04x}{secrets.token_hex(2)}",
-            created=now.isoformat(timespec="seconds"),
-            labels=labels,
-            job=job,
-            statuses=Counter(result.status for result in results),
-            environment=environment,
-            results=results,
-        )
+    def write(self, staging: Path, document: RunDocument, tables: dict[str, pd.DataFrame]) -> Run:
+        """Beside `runs/`, where nobody sees it until `commit`."""
         manifest = {"format_version": FORMAT_VERSION, **document.model_dump(exclude={"results"})}
         no_faults = dict.fromkeys(FAULTS, 0)
-        rows = [result.model_dump() | {"faults": no_faults | result.faults} for result in results]
+        rows = [r.model_dump() | {"faults": no_faults | r.faults} for r in document.results]
         with self._writing():
-            staging.mkdir()
+            staging.mkdir(parents=True)
             (staging / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
-            pd.DataFrame(rows).to_parquet(staging / "summary.parquet", schema=_SUMMARY, index=False)
+            pq.write_table(pa.Table.from_pylist(rows, _SUMMARY), staging / "summary.parquet")
             for name, table in tables.items():
                 table.to_parquet(staging / f"{name}.parquet", index=False, compression="zstd")
             for path in (*staging.iterdir(), staging):
                 _sync(path)
-            staging.rename(self._runs / document.id)
+        return Run(document, staging)
+
+    def commit(self, staged: Run) -> Run:
+        """One rename, so the run appears whole or not at all."""
+        with self._writing():
+            staged.folder.rename(self._runs / staged.id)
             _sync(self._runs)
-        return Run(document, self._runs / document.id)
+        return Run(staged.document, self._runs / staged.id)
+
+    def holds(self, run_id: str) -> bool:
+        return bool(ID.fullmatch(run_id)) and (self._runs / run_id).is_dir()
+
+    def older(self, days: float, keep: int) -> list[str]:
+        border = new_id(datetime.now(UTC) - timedelta(days))
+        return [run_id for run_id in self.ids()[keep:] if run_id < border]
+
+    def delete(self, ids: Sequence[str]) -> None:
+        """Each vanishes whole. What a crash left in `tmp/` over a day ago goes too."""
+        with self._writing():
+            for run_id in ids:
+                self._drafts.mkdir(exist_ok=True)
+                shutil.rmtree((self._runs / run_id).rename(self._drafts / run_id))
+            for draft in self._drafts.glob("*"):
+                if time.time() - draft.lstat().st_mtime > 86_400:
+                    shutil.rmtree(draft, ignore_errors=True)
 
     def ids(self) -> list[str]:
         """Newest first."""
-        found = (path.name for path in self._runs.glob("*"))
-        return sorted(filter(_ID.fullmatch, found), reverse=True)
+        found = os.listdir(self._runs) if self._runs.is_dir() else []  # noqa: PTH208 (far quicker)
+        return sorted(filter(ID.fullmatch, found), reverse=True)
+
+    def changed(self) -> int:
+        """When a run was last added or removed, in ns."""
+        return self._runs.stat().st_mtime_ns if self._runs.is_dir() else 0
 
     def heads(self, limit: int, offset: int = 0) -> tuple[list[RunHead], list[str]]:
         """A page of runs, newest first, and what is wrong with each one that cannot be read."""
@@ -165,38 +195,59 @@ class Store:
         return heads, damaged
 
     def load(self, run_id: str) -> Run:
-        folder = self._runs / run_id
-        if not (_ID.fullmatch(run_id) and folder.is_dir()):
-            raise NotFoundError(f"There is no run {run_id[:80]!r} in this store.")
+        folder = self._folder(run_id)
+        return self.read(folder, folder.name)
+
+    @staticmethod
+    def read(folder: Path, run_id: str) -> Run:
         with _reading(folder):
-            manifest = _manifest(folder)
-            rows = pq.ParquetFile(folder / "summary.parquet").read().to_pylist()
+            manifest = _manifest(folder) | {"id": run_id}
+            rows = pq.ParquetFile(folder / "summary.parquet").read(use_threads=False).to_pylist()
             for row in rows:
                 row["faults"] = {name: count for name, count in row["faults"].items() if count}
                 row["versions"] = dict(row["versions"])
-            return Run(RunDocument(**manifest, results=rows), folder)
+            return Run(RunDocument.model_validate(manifest | {"results": rows}), folder)
+
+    def stamp(self, run_id: str) -> object:
+        """Differs once the run is another, or its document has been damaged."""
+        folder = self._folder(run_id)
+        with _reading(folder):
+            files = ((folder / name).stat() for name in ("manifest.json", "summary.parquet"))
+            return folder.name, *((each.st_mtime_ns, each.st_size) for each in files)
+
+    def _folder(self, run_id: str) -> Path:
+        if run_id == "latest":
+            run_id = next(iter(self.ids()), run_id)
+        if not self.holds(run_id):
+            raise NotFoundError(f"There is no run {run_id[:80]!r} in this store.")
+        return self._runs / run_id
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            cause = error.strerror or error
+            cause = os.strerror(error.errno) if error.errno else error
             raise StoreError(f"Cannot write to the store {self.root}: {cause}.") from error
+
+
+def new_id(now: datetime) -> str:
+    """Ids sort by time, to 1/65,536 s."""
+    return f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 2**16 // 10**6:04x}{secrets.token_hex(2)}"
 
 
 def _manifest(folder: Path) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads((folder / "manifest.json").read_bytes())
     if manifest["format_version"] > FORMAT_VERSION:
         raise StoreError(f"Run {folder.name} was written by a newer ulpwatch. Upgrade to read it.")
-    return manifest
+    return manifest | {"id": folder.name}
 
 
 @contextmanager
 def _reading(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise StoreError(f"Run {folder.name} is damaged: {cause}") from error
 

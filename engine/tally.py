@@ -21,6 +21,9 @@ FAULTS = (
     "out_of_range",
     "non_monotonic",
 )
+UNMEASURED = FAULTS[:3]  # these have no ULP figure
+BUCKETS = (0.5, 1.0, 2.0, 4.0, 16.0, 256.0, 65536.0)
+"""Of the histogram: correctly rounded outputs, then errors up to each bound, then all above."""
 SUM_SCALE = 2.0**-32
 """Errors are summed times this, so that 2^32 errors at the cap do not overflow."""
 
@@ -40,6 +43,7 @@ ROW = np.dtype(
         ("inputs", "i8"),
         ("measured", "i8"),  # inputs with a ULP figure: y and r are finite
         ("misrounded", "i8"),
+        ("histogram", "i8", len(BUCKETS) + 1),
         ("sum_ulp", "f8"),
         ("max_abs", "f8"),
         ("max_scaled", "f8"),
@@ -108,7 +112,7 @@ def combine(rows: Tally) -> Tally:
     A tie between witnesses goes to the lowest input bits, which order alike in every format.
     """
     total = np.empty(rows.shape[1], ROW)
-    for name in ("inputs", "measured", "misrounded", "sum_ulp"):
+    for name in ("inputs", "measured", "misrounded", "histogram", "sum_ulp"):
         total[name] = rows[name].cumsum(axis=0)[-1]
     for name in ("max_abs", "max_scaled", "max_miss", "max_relative_miss"):
         total[name] = rows[name].max(axis=0)

@@ -29,14 +29,14 @@ class Judged(NamedTuple):
     comparison: parity.Comparison = parity.Comparison()
 
 
-def judge(task: Task, chunk: Batch, others: Path | None) -> Judged:
+def judge(task: Task, excused: Sequence[str], chunk: Batch, others: Path | None = None) -> Judged:
     """`others` is the file in which `record` left another subject's outputs for this chunk."""
     setting, batches = _outputs(task, chunk)
     first = next(batches)
     from ulpwatch.engine.ledger import Ledger
 
     function, fmt = task.definition, task.fmt
-    ledger, comparison = Ledger(function, fmt), parity.Comparison()
+    ledger, comparison = Ledger(function, fmt, excused), parity.Comparison()
     with ExitStack() as stack:
         file = stack.enter_context(others.open("rb")) if others else None
         for batch, y in chain([first], batches):
@@ -56,13 +56,25 @@ def record(task: Task, chunk: Batch, path: Path) -> Setting:
     return setting
 
 
-def hunt(task: Task, plan: Hunt) -> Judged:
+def hunt(task: Task, excused: Sequence[str], plan: Hunt) -> Judged:
     kernel = worker.load(task)
     from ulpwatch.engine.hunt import run
 
     return Judged(
-        kernel.setting, run(plan, task.definition, task.fmt, partial(_ask, task, plan.batch))
+        kernel.setting,
+        run(plan, task.definition, task.fmt, excused, partial(_ask, task, plan.batch)),
     )
+
+
+def replay(task: Task, excused: Sequence[str], inputs: Listed) -> Judged:
+    """Inputs beside the sweep's, which have no neighbours in it."""
+    setting, y = outputs(task, inputs)
+    from ulpwatch.engine.ledger import Ledger
+
+    ledger = Ledger(task.definition, task.fmt, excused)
+    x, *others = map(widen, inputs.inputs(task.fmt))
+    ledger.add_scattered(x, others[0] if others else None, y)
+    return Judged(setting, ledger.part())
 
 
 def probe(

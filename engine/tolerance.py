@@ -6,11 +6,11 @@ import numpy as np
 
 from ulpwatch.engine import regions
 from ulpwatch.engine.models import Interval, Tolerance, Within
-from ulpwatch.engine.tally import FAULTS, Tally
+from ulpwatch.engine.tally import FAULTS, UNMEASURED, Tally
 from ulpwatch.reference.formats import Format
 
 BOUNDS = (1, 2, 4)
-_UNMEASURED = [FAULTS.index(name) for name in ("nan", "inf", "missed_special")]
+_UNMEASURED = [FAULTS.index(name) for name in UNMEASURED]
 _SMALL = 2.0**-12  # of the largest true value, or of 1: below it, a test's atol hides a value
 _SLACK = 0.5  # bits of tightness given up for a smaller atol
 _MOST_INTERVALS = 4

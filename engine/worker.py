@@ -27,8 +27,8 @@ from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import Kernel, Run, Spec
 
 T = TypeVar("T")
-PULSE = struct.Struct("d")
-"""The pulse file holds the monotonic time from which the subject's timeout runs, or 0."""
+PULSE = struct.Struct("dq")
+"""The pulse file holds the monotonic time from which the timeout runs, or 0, and the process id."""
 LOADING_GRACE = 30.0  # seconds beyond the timeout, for importing a framework and compiling
 _PACKAGE = {str(Path(module.__file__ or "").parent) for module in (registry, formats)}
 _PACKAGE.add(str(Path(__file__).parent))
@@ -69,7 +69,7 @@ class _Watch:
         self._libm.fegetenv(self._theirs)
 
     def call(self, code: Callable[..., T], *arguments: Any, grace: float = 0.0) -> T:
-        PULSE.pack_into(self._pulse, 0, time.monotonic() + grace)
+        PULSE.pack_into(self._pulse, 0, time.monotonic() + grace, os.getpid())
         self._libm.fesetenv(self._theirs)
         try:
             with np.errstate(all="ignore"):
@@ -81,16 +81,17 @@ class _Watch:
         finally:
             self._libm.fegetenv(self._theirs)
             self._libm.fesetenv(self._ours)
-            PULSE.pack_into(self._pulse, 0, 0.0)
+            PULSE.pack_into(self._pulse, 0, 0.0, os.getpid())
 
 
 _watch: _Watch
 
 
-def start(pulse: Path, parent: int) -> None:
+def start(pulse: Path, parent: int, niceness: int) -> None:
     """Set the process up. The parent handles Ctrl-C, reports crashes and owns standard output."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)
+    os.nice(niceness)
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
     watch(pulse)
 

@@ -20,6 +20,22 @@ class StoreError(UlpwatchError):
     """The store cannot be read or written."""
 
 
+class ForbiddenError(UlpwatchError):
+    """This server does not allow that."""
+
+
+class ConflictError(UlpwatchError):
+    """A key or an id belongs to something else."""
+
+
+class ServerError(UlpwatchError):
+    """A server could not be reached, or refused."""
+
+
+class ClusterError(UlpwatchError):
+    """A Dask cluster cannot do the work."""
+
+
 class BusyError(UlpwatchError):
     """The job queue is full."""
 

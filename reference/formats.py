@@ -149,6 +149,11 @@ def widen(values: NDArray[Any]) -> Floats:
         return values.astype(np.float64)
 
 
+def short_hex(value: float) -> str:
+    digits, mark, exponent = value.hex().partition("p")
+    return digits.rstrip("0").rstrip(".") + mark + exponent if mark else digits
+
+
 def _plain(text: str) -> str:
     return text.strip().lower().replace("\N{MINUS SIGN}", "-")
 

@@ -1,20 +1,20 @@
-"""Error against input, as a Plotly figure. Each step is a bin's maximum, so no spike is lost."""
+"""The data of the charts. static/chart.js draws them."""
 
 import html
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ulpwatch.engine.history.records import Point
 from ulpwatch.engine.regions import CORE
 from ulpwatch.engine.tally import FAULTS
 from ulpwatch.reference.formats import Floats, Format
-from ulpwatch.reports import figures
+from ulpwatch.reports import verdicts
 
-FLOOR = 0.01  # smaller errors are drawn here, as a log axis has no zero
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_DASHES = ("solid", "dot", "dash", "dashdot")
+_METRICS = {"ulp": "max_ulp", "abs": "max_abs", "scaled": "max_scaled_ulp"}
 _ZERO, _SMALL, _LARGE, _END = 0.02, 0.2, 0.86, 1.0  # where the axis changes its scale
 
 
@@ -30,79 +30,53 @@ def position(fmt: Format, x: Floats) -> Floats:
     return signed
 
 
-def figure(bins: pd.DataFrame, subjects: list[str], fmt: Format) -> dict[str, Any]:
-    """`bins` holds one function in one dtype. A subject keeps its colour from chart to chart."""
-    bins = bins[bins["x_low"].notna()]
-    traces = []
-    for number, subject in enumerate(subjects):
-        rows = bins[bins["subject"] == subject]
-        if len(rows):
-            style = {"color": _COLOURS[number % len(_COLOURS)]}
-            common = {"name": html.escape(subject), "legendgroup": str(number), "hoverinfo": "text"}
-            line = {**style, "dash": _DASHES[number % len(_DASHES)], "width": 2}
-            traces.append({**common, **_envelope(rows, fmt), "mode": "lines", "line": line})
-            marker = {**style, "symbol": "x-thin", "size": 7, "line": {**style, "width": 1.5}}
-            traces.append({**common, **_faults(rows, fmt, number), "marker": marker})
-    top = max(bins["max_ulp"].max(), 1.0) if bins["max_ulp"].notna().any() else 1.0
-    half = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 0.5, "y1": 0.5}
+def errors(named: Sequence[tuple[str, pd.DataFrame]], fmt: Format) -> dict[str, Any] | None:
+    """Error against input. Each step is a bin's maximum, so no spike is lost."""
+    placed = [(name, rows[rows["x_low"].notna()]) for name, rows in named]
+    placed = [(name, rows) for name, rows in placed if len(rows)]
+    if not placed:
+        return None
     return {
-        "data": traces,
-        "layout": {
-            "xaxis": {**_ticks(bins, fmt), "zeroline": False},
-            "yaxis": {
-                "type": "log",
-                "title": {"text": "largest error (ULP)"},
-                "range": [math.log10(FLOOR) - 0.2, math.log10(top) * 1.03 + 0.3],
-                "domain": [0, 0.88],
-                "exponentformat": "e",
-                "dtick": max(1, math.ceil(math.log10(top) / 8)),
-            },
-            "yaxis2": {
-                "domain": [0.9, 1],
-                "range": [len(subjects) - 0.3, -0.7],
-                "tickvals": [(len(subjects) - 1) / 2],
-                "ticktext": ["faults"],
-                "showgrid": False,
-                "zeroline": False,
-                "fixedrange": True,
-            },
-            "shapes": [{**half, "layer": "below", "line": {"color": "#888", "width": 1}}],
-            "showlegend": True,
-            "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
-            "margin": {"l": 64, "r": 12, "t": 32, "b": 56},
-            "hovermode": "closest",
-        },
+        "kind": "errors",
+        "series": [_envelope(name, rows, fmt) for name, rows in placed],
+        "xaxis": _axis(placed[0][1], fmt),
+        "digits": min(math.ceil(fmt.precision * math.log10(2)) + 1, 17),
     }
 
 
-def _envelope(rows: pd.DataFrame, fmt: Format) -> dict[str, Any]:
-    x: list[float] = []
-    y: list[float | None] = []
-    text: list[str] = []
-    low, high = (position(fmt, rows[end].to_numpy()) for end in ("x_low", "x_high"))
-    for left, right, row in zip(low, high, rows.to_dict("records"), strict=True):
-        x += [round(left, 5), round(right, 5)]
-        y += [max(row["max_ulp"], FLOOR) if row["measured"] else None] * 2
-        at = ", ".join(fmt.show(row[k]) for k in ("worst_x", "worst_x2") if not math.isnan(row[k]))
-        text += [f"{figures.number(row['max_ulp'])} ULP at {at}"] * 2
-    return {"x": x, "y": y, "text": text}
+def _text(words: str) -> str:
+    """Plotly reads a little HTML, and of the entities only these."""
+    return html.escape(words, quote=False)
 
 
-def _faults(rows: pd.DataFrame, fmt: Format, lane: int) -> dict[str, Any]:
-    rows = rows[rows[list(FAULTS)].sum(axis=1) > 0]
-    middle = sum(position(fmt, rows[end].to_numpy()) for end in ("x_low", "x_high")) / 2
-    text = [
-        ", ".join(f"{row[name]:,} {name}" for name in FAULTS if row[name])
-        + f"<br>between {row['x_low']:.6g} and {row['x_high']:.6g}"
-        for row in rows.to_dict("records")
+def _numbers(values: Any) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in np.asarray(values, float).tolist()]
+
+
+def _envelope(name: str, rows: pd.DataFrame, fmt: Format) -> dict[str, Any]:
+    low, high = (position(fmt, rows[end].to_numpy()).round(5) for end in ("x_low", "x_high"))
+    counts = rows[list(FAULTS)].to_numpy()
+    faulty = np.flatnonzero(counts.any(axis=1))
+    ends = rows[["x_low", "x_high"]].to_numpy()
+    texts = [
+        ", ".join(
+            f"{count:,} {fault}" for fault, count in zip(FAULTS, counts[k], strict=True) if count
+        )
+        + "<br>between {:.6g} and {:.6g}".format(*ends[k])
+        for k in faulty
     ]
-    points = {"x": np.round(middle, 5).tolist(), "y": [lane] * len(text), "text": text}
-    return {**points, "mode": "markers", "yaxis": "y2", "showlegend": False}
+    return {
+        "name": _text(name),
+        "low": low.tolist(),
+        "high": high.tolist(),
+        "at": _numbers(rows["worst_x"] + rows["worst_x2"].fillna(0)),
+        **{metric: _numbers(rows[column]) for metric, column in _METRICS.items()},
+        "faults": {"x": ((low + high)[faulty] / 2).tolist(), "text": texts},
+    }
 
 
-def _ticks(bins: pd.DataFrame, fmt: Format) -> dict[str, Any]:
-    ends = np.array([bins["x_low"].min(), bins["x_high"].max()])
-    left, right = position(fmt, ends)
+def _axis(bins: pd.DataFrame, fmt: Format) -> dict[str, Any]:
+    left, right = position(fmt, np.array([bins["x_low"].min(), bins["x_high"].max()]))
     if right - left < 0.3:  # a narrowed sweep: mark the bins' own edges
         edges = np.union1d(bins["x_low"], bins["x_high"])
         marks = edges[:: len(edges) // 10 + 1]
@@ -116,4 +90,22 @@ def _ticks(bins: pd.DataFrame, fmt: Format) -> dict[str, Any]:
         "tickvals": position(fmt, marks).tolist(),
         "ticktext": [f"{mark:.5g}" for mark in marks],
         "range": [left - (right - left) / 100 - 1e-4, right + (right - left) / 100 + 1e-4],
+    }
+
+
+def trend(
+    points: Sequence[Point],
+    names: Sequence[str],
+    regions: Mapping[str, Sequence[float | None]],
+    links: Sequence[str | None],
+) -> dict[str, Any]:
+    """The largest error by run: overall, and in each of some regions."""
+    lines = {"all inputs": [point.cell.max_ulp for point in points], **regions}
+    return {
+        "kind": "trend",
+        "names": list(map(_text, names)),
+        "lines": [{"name": _text(name), "y": values} for name, values in lines.items()],
+        "moves": [point.move for point in points],
+        "notes": ["<br>".join(_text(verdicts.sentence(c)) for c in p.changes) for p in points],
+        "links": links,
     }

@@ -1,11 +1,15 @@
 """How figures are written, the same in the terminal and on the pages."""
 
 import math
+from collections.abc import Sequence
 
+from ulpwatch.engine.environment import flat as flat
 from ulpwatch.engine.findings import REPRODUCE
+from ulpwatch.engine.history.records import Cell, Point
 from ulpwatch.engine.models import FaultRange, Finding, Result, Tolerance, Witness
 from ulpwatch.engine.probes import LARGE
 from ulpwatch.reference import formats
+from ulpwatch.reference.formats import short_hex as short_hex
 
 _VERDICTS = {"same": "same bits", "differs": "other bits", "skipped": "not possible"}
 
@@ -24,20 +28,57 @@ def small(value: float | None) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.3g}"
 
 
-def maximum(result: Result, field: str = "max_ulp") -> str:
+def maximum(result: Result | Cell, field: str = "max_ulp") -> str:
     """A sampled maximum is only a lower bound, and says so."""
     value = getattr(result, field)
     text = small(value) if field == "max_abs" else number(value)
     return "\N{GREATER-THAN OR EQUAL TO}" * (value is not None and not result.exhaustive) + text
 
 
+def grade(cell: Cell) -> str:
+    """A cell's shade. A fault that has no ULP figure is as bad as any figure."""
+    if cell.status != "ok":
+        return cell.status
+    if cell.severity == "error":
+        return "bad"
+    if cell.misrounded == 0 and not cell.faults and cell.severity != "warning":
+        return "exact"
+    largest = cell.max_ulp or 0
+    fair = largest > 1 or cell.faults or cell.severity == "warning"
+    return "bad" if largest > 16 else "fair" if fair else "good"
+
+
+def grid(results: Sequence[Result]) -> dict[str, dict[str, dict[str, int]]]:
+    """Each result's number, by function, subject and dtype."""
+    found: dict[str, dict[str, dict[str, int]]] = {}
+    for number, result in enumerate(results):
+        found.setdefault(result.function, {}).setdefault(result.subject, {})[result.dtype] = number
+    return found
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def share(count: int, total: int) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if 0 < count < total / 1e4:
+        return "<0.01%"
+    return f"{count * 10_000 // total / 100:g}%"
+
+
+def revision(point: Point) -> str:
+    """Its commit, or else the run's time."""
+    run = point.run
+    return (
+        point.commit[:10]
+        if point.commit
+        else f"{run[4:6]}-{run[6:8]} {run[9:11]}:{run[11:13]}:{run[13:15]}"
+    )
+
+
 def decimal(dtype: str, value: str | float) -> str:
     return formats.lookup(dtype).show(float.fromhex(value) if isinstance(value, str) else value)
-
-
-def short_hex(value: float) -> str:
-    digits, mark, exponent = value.hex().partition("p")
-    return digits.rstrip("0").rstrip(".") + mark + exponent if mark else digits
 
 
 def point(dtype: str, witness: Witness) -> str:
@@ -111,7 +152,6 @@ def parity(result: Result) -> str:
         return f"No comparison with {other}: {found.status}. {found.reason}"
     if not (found.witness and found.against_y):
         return f"The same bits as {other} on all {found.inputs:,} inputs."
-    share = math.floor(found.equal / found.inputs * 1e4) / 100  # never rounded up to 100
     ours, theirs, right = (
         decimal(dtype, y) for y in (found.witness.y, found.against_y, found.witness.expected)
     )
@@ -122,7 +162,8 @@ def parity(result: Result) -> str:
         else "For one"
     )
     return (
-        f"The same bits as {other} on {share:g}% of {found.inputs:,} inputs. "
+        f"The same bits as {other} on {share(found.equal, found.inputs)} of "
+        f"{found.inputs:,} inputs. "
         f"Of the other {differing:,}, {result.subject} is nearer the truth on "
         f"{found.subject_nearer:,} and {found.against} on {found.against_nearer:,}"
         + f"; on {found.unordered:,} only one gives NaN"
@@ -138,7 +179,7 @@ def uncovered(tolerance: Tolerance) -> str:
 
 def within(result: Result) -> list[tuple[int, str]]:
     """Each bound with its ranges, unless they are those of the bound before."""
-    name = "x + x2" if result.worst and result.worst.x2 else "x"
+    name = "x + x2" if result.arity == 2 else "x"
     lines: dict[str, int] = {}
     for each in result.within:
         ends = ([_end(result, end) for end in (part.low, part.high)] for part in each.ranges)
@@ -149,8 +190,4 @@ def within(result: Result) -> list[tuple[int, str]]:
 
 def _end(result: Result, end: str) -> str:
     """A sum of two inputs need not be a value of the dtype."""
-    two = any(
-        witness and witness.x2
-        for witness in (result.worst, *(f.witness for f in result.fault_ranges))
-    )
-    return f"{float.fromhex(end):.9g}" if two else decimal(result.dtype, end)
+    return f"{float.fromhex(end):.9g}" if result.arity == 2 else decimal(result.dtype, end)

@@ -1,105 +1,104 @@
-"""The HTML pages. Jinja escapes everything that it is given."""
+"""The server's pages: the shared views, and those that list what a store holds."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import jinja2
-import pandas as pd
-
-from ulpwatch.engine.findings import reproduce
-from ulpwatch.engine.models import Result
-from ulpwatch.engine.store import TABLES, Run, Store
+from ulpwatch.engine import sweeps
+from ulpwatch.engine.gate import compare
+from ulpwatch.engine.history.queries import FILTERS, History
 from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import NotFoundError, StoreError
-from ulpwatch.reports import chart, figures
+from ulpwatch.reports.links import Served
+from ulpwatch.reports.views import View, Views, render
 
-_HERE = Path(__file__).parent
-ASSETS = {path.name: path for path in (_HERE / "static").iterdir()}
+ASSETS = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
 ASSETS["plotly.min.js"] = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
-RUNS_A_PAGE = 50
-_WORST_SHOWN = 5
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_HERE / "templates"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+A_PAGE = 50
+_VERDICTS = ("worse", "better", "same", "first", "failed", "passed", "not judged", "damaged")
+_MOST_LEADERS, _MOST_OFFERED, _ALERTS = 2000, 100, 5
 
 
-def _render(name: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(name).render(figures=figures, grade=_grade, **values)
-
-
-def home(store: Store, jobs: list[dict[str, Any]], page: int, address: str) -> str:
-    heads, damaged = store.heads(RUNS_A_PAGE, (page - 1) * RUNS_A_PAGE)
-    latest = None
-    if heads and page == 1:
-        with suppress(StoreError):  # its own page says what is wrong
-            latest = store.load(heads[0].id)
-    return _render(
-        "home.html",
-        jobs=jobs,
-        heads=heads,
-        damaged=damaged,
-        latest=latest,
-        page=page,
-        more=len(store.ids()) > page * RUNS_A_PAGE,
-        address=address,
-    )
-
-
-def run(stored: Run, function: str | None, dtype: str | None) -> str:
-    """The page, with one function and dtype in detail: by default the first with figures."""
-    matching = [
-        result
-        for result in stored.results
-        if function in (None, result.function) and dtype in (None, result.dtype)
-    ]
-    if not matching:
-        raise NotFoundError(f"Run {stored.id} has no such function and dtype.")
-    first = next((result for result in matching if result.status == "ok"), matching[0])
-    chosen = [r for r in stored.results if (r.function, r.dtype) == (first.function, first.dtype)]
-    bins, worst = (
-        table[(table["function"] == first.function) & (table["dtype"] == first.dtype)]
-        for table in (stored.bins, stored.worst)
-    )
-    subjects, fmt = [result.subject for result in chosen], formats.lookup(first.dtype)
-    return _render(
-        "run.html",
-        run=stored,
-        chosen=first,
-        formula=getattr(functions.FUNCTIONS.get(first.function), "formula", ""),
-        cases=[(result, _worst(worst, result)) for result in chosen],
-        figure=chart.figure(bins, subjects, fmt) if len(bins) else None,
-        floor=chart.FLOOR,
-        tables=TABLES,
-    )
+def page(view: View, unindexed: int = 0) -> str:
+    return render("page", view=view, unindexed=unindexed)
 
 
 def problem(status: int, detail: str) -> str:
-    return _render("problem.html", status=status, detail=detail)
+    return page(View(str(status), render("problem", status=status, detail=detail)))
 
 
-def _grade(result: Result) -> str:
-    """The cell's shade. A fault that has no ULP figure is as bad as any figure."""
-    if result.status != "ok":
-        return result.status
-    if any(finding.severity == "error" for finding in result.findings):
-        return "bad"
-    if result.misrounded == 0 and not result.faults:
-        return "exact"
-    largest = result.max_ulp or 0
-    return "bad" if largest > 16 else "fair" if largest > 1 or result.faults else "good"
+class Pages(Views):
+    history: History
+
+    def __init__(self, history: History) -> None:
+        super().__init__(Served(), history)
+
+    def home(
+        self, jobs: Sequence[Any], subjects: Sequence[str], query: Mapping[str, str], number: int
+    ) -> View:
+        words, branch, verdict = (query.get(name, "") for name in ("q", "branch", "verdict"))
+        runs = self.history.runs(words, branch, verdict, A_PAGE + 1, (number - 1) * A_PAGE)
+        front, latest = number == 1 and not (words or branch or verdict), None
+        if runs and front:
+            with suppress(StoreError, NotFoundError):  # its own row says what is wrong
+                latest = self.history.store.load(runs[0].id)
+        return self.view(
+            "home",
+            "Runs",
+            jobs=jobs,
+            latest=latest,
+            empty=front and not runs,
+            regressed=[each for each in self.history.series({}, _ALERTS * front) if each.first_bad],
+            **_paged(runs, query, number),
+            choices={"branch": self.history.choices("branch"), "verdict": _VERDICTS},
+            offer={
+                "subjects": subjects,
+                "functions": functions.FUNCTIONS,
+                "dtypes": formats.FORMATS,
+            },
+            sweeps=sweeps.SWEEPS,
+        )
+
+    def job(self, state: Any) -> View:
+        return self.view("job", f"Job {state.id}", state=state)
+
+    def leaderboard(self, branch: str) -> View:
+        """A table for each function, with the subject whose worst dtype is best first."""
+        leaders = sorted(self.history.leaders(branch, _MOST_LEADERS), key=lambda s: s.function)
+        boards = {}
+        for function, group in groupby(leaders, lambda series: series.function):
+            rows: dict[tuple[str, str], dict[str, Any]] = {}
+            for series in group:
+                rows.setdefault((series.subject, series.device), {})[series.dtype] = series.last
+            boards[function] = sorted(rows.items(), key=lambda row: _standing(row[1]))
+        dtypes = [name for name in formats.FORMATS if any(s.dtype == name for s in leaders)]
+        values = {
+            "query": {"branch": branch},
+            "choices": {"branch": self.history.choices("branch")},
+        }
+        return self.view("leaderboard", "Leaderboard", boards=boards, dtypes=dtypes, **values)
+
+    def trends(self, query: Mapping[str, str], number: int) -> View:
+        found = self.history.series(query, A_PAGE + 1, (number - 1) * A_PAGE)
+        choices = {name: self.history.choices(name) for name in FILTERS}
+        return self.view("trends", "Trends", **_paged(found, query, number), choices=choices)
+
+    def compare(self, baseline: str, run: str, number: int | None) -> View:
+        if not (baseline and run):
+            runs = [each for each in self.history.runs("", "", "", _MOST_OFFERED, 0) if each.head]
+            return self.view("picker", "Compare", runs=runs, baseline=baseline, run=run)
+        before, after = map(self.history.store.load, (baseline, run))
+        return self.comparison(compare.runs(before, after), after, before, number)
 
 
-def _worst(table: pd.DataFrame, result: Result) -> list[dict[Any, Any]]:
-    arity = 2 if result.worst and result.worst.x2 else 1
-    rows = table[table["subject"] == result.subject].head(_WORST_SHOWN).to_dict("records")
-    for row in rows:
-        row["inputs"] = [row["x"], row["x2"]][:arity]
-        row["command"] = reproduce(result, row["inputs"])
-    return rows
+def _paged(rows: Sequence[Any], query: Mapping[str, str], number: int) -> dict[str, Any]:
+    kept = {name: value for name, value in query.items() if name != "page"}
+    return {"rows": rows[:A_PAGE], "more": len(rows) > A_PAGE, "query": kept, "page": number}
+
+
+def _standing(points: Mapping[str, Any]) -> tuple[bool, float]:
+    cells = [point.cell for point in points.values()]
+    return any(c.severity == "error" for c in cells), max(c.max_ulp or 0 for c in cells)

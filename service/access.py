@@ -1,20 +1,20 @@
-"""Who may use the service, and what they may ask it to run.
-
-It has no accounts, so it listens on loopback only, and a web page from elsewhere cannot drive it.
-"""
+"""Who may use the service, and how often."""
 
 import ipaddress
-from collections.abc import Awaitable, Callable
+import math
+import secrets
+import time
+from base64 import b64decode
+from contextlib import suppress
 from urllib.parse import urlsplit
 
-from fastapi import Request, Response
-from fastapi.responses import JSONResponse
+import limits
+from pydantic import SecretStr
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 
-from ulpwatch.engine.models import Job
-from ulpwatch.reference.errors import UsageError
-from ulpwatch.subjects import registry
-
-MOST_BODY_BYTES = 2**18
+_FAILURES = limits.RateLimitItemPerMinute(120)
+_CHALLENGE = {"WWW-Authenticate": 'Basic realm="ulpwatch: any name, and a token as the password"'}
 
 
 def is_loopback(host: str) -> bool:
@@ -24,28 +24,60 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def check_subjects(job: Job) -> None:
-    """Naming a file or a module would let any client run code on the server."""
-    for subject in (*job.subjects, *filter(None, [job.against])):
-        if ":" in subject.partition("@")[0] or not registry.parse(subject).built_in:
-            names = ", ".join(kind for kind in registry.KINDS if not kind.endswith(":"))
-            raise UsageError(
-                f"The service runs built-in subjects only ({names}), not {subject[:80]!r}. "
-                "Audit your own code with `ulpwatch audit`; its runs appear here too."
+class Doorkeeper:
+    def __init__(
+        self, token: SecretStr | None, read_token: SecretStr | None, rates: tuple[int, int]
+    ) -> None:
+        """`rates` are for reading and for writing, a minute."""
+        self._write, self._read = (
+            each.get_secret_value().encode() if each else None for each in (token, read_token)
+        )
+        self._rates = [limits.RateLimitItemPerMinute(rate) for rate in rates]
+        self._limiter = limits.strategies.FixedWindowRateLimiter(limits.storage.MemoryStorage())
+
+    def admit(self, method: str, headers: Headers, address: str) -> bool:
+        """Raises HTTPException, or says whether the caller may write."""
+        writing, locked = method not in ("GET", "HEAD"), bool(self._write or self._read)
+        _same_site(headers, locked)
+        given = _token(headers.get("authorization", ""))
+        writer, reader = (
+            bool(t and secrets.compare_digest(t, given)) for t in (self._write, self._read)
+        )
+        if locked and not (writer or reader):
+            self._count(_FAILURES, address, "refused")
+            cause = "The token is not valid." if given else "This server needs a token."
+            raise HTTPException(
+                401,
+                f"{cause} Send it as `Authorization: Bearer TOKEN`, or in a "
+                "browser as the password.",
+                _CHALLENGE,
             )
+        if locked and writing and not writer:
+            raise HTTPException(403, "This token may only read.")
+        self._count(self._rates[writing], address, "write" if writing else "read")
+        return writer or not locked
+
+    def _count(self, rate: limits.RateLimitItem, *keys: str) -> None:
+        if not self._limiter.hit(rate, *keys):
+            wait = math.ceil(self._limiter.get_window_stats(rate, *keys).reset_time - time.time())
+            detail = f"The limit is {rate.amount:,} such requests a minute. Try again in {wait} s."
+            raise HTTPException(429, detail, {"Retry-After": str(max(wait, 1))})
 
 
-async def same_machine_only(
-    request: Request, call_next: Callable[[Request], Awaitable[Response]]
-) -> Response:
-    """Host stops DNS rebinding, and Origin stops another site's scripts and forms."""
-    host, origin = request.headers.get("host", ""), request.headers.get("origin")
-    try:
+def _same_site(headers: Headers, locked: bool) -> None:
+    """Origin stops another site's scripts and forms. Host stops DNS rebinding, as a token does."""
+    host, origin, name = headers.get("host", ""), headers.get("origin"), ""
+    with suppress(ValueError):
         name = urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        name = ""
-    if not is_loopback(name):
-        return JSONResponse({"detail": "The Host must be localhost or a loopback address."}, 403)
+    if not (locked or is_loopback(name)):
+        raise HTTPException(403, "The Host must be localhost or a loopback address.")
     if origin is not None and origin.partition("://")[2] != host:
-        return JSONResponse({"detail": "Requests from another origin are refused."}, 403)
-    return await call_next(request)
+        raise HTTPException(403, "Requests from another origin are refused.")
+
+
+def _token(authorization: str) -> bytes:
+    scheme, _, value = authorization.strip().partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return b64decode(value).partition(b":")[2]
+    return value.strip().encode("latin-1") if scheme.lower() == "bearer" else b""

@@ -1,65 +1,123 @@
-"""Runs queued jobs, one after another, in a thread of the server."""
+"""Runs queued jobs in threads of the server: one for small jobs, and one for the rest."""
 
 import logging
+import shutil
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 
 from filelock import FileLock, Timeout
 
-from ulpwatch.engine.audit import perform
-from ulpwatch.engine.settings import Settings
+from ulpwatch.engine import audit
+from ulpwatch.engine.history.queries import History
 from ulpwatch.engine.store import Store
 from ulpwatch.reference.errors import CancelledError, UlpwatchError
-from ulpwatch.service.jobs import JobState, Queue
+from ulpwatch.service.jobs import Journal, Queue, State, Taken
+from ulpwatch.service.metrics import Metrics
+from ulpwatch.service.settings import ServiceSettings
+from ulpwatch.service.submissions import Submission
 
-_IDLE = 0.2
-_log = logging.getLogger("uvicorn.error")
-
-
-@contextmanager
-def running(queue: Queue, settings: Settings) -> Iterator[None]:
-    stop = threading.Event()
-    thread = threading.Thread(target=_dispatch, args=(queue, settings, stop), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+_IDLE, _REPORTING, _AFTER_A_FAILURE = 0.1, 0.25, 5.0  # seconds
+_NICENESS = {True: 5, False: 15}  # requests come before small jobs, and those before large ones
+_log = logging.getLogger("ulpwatch.jobs")
 
 
-def _dispatch(queue: Queue, settings: Settings, stop: threading.Event) -> None:
-    # Servers that share a store take turns, so a job never runs twice at once.
-    turn = FileLock(Store(settings.store).root / "jobs.lock", blocking=False)
-    while not stop.is_set():
+@dataclass(frozen=True)
+class Dispatcher:
+    queue: Queue
+    history: History
+    settings: ServiceSettings
+    metrics: Metrics
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def store(self) -> Store:
+        return self.history.store
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        chores = (partial(self._take_turn, True), partial(self._take_turn, False), self._index)
+        threads = [
+            threading.Thread(target=self._repeat, args=[each], daemon=True) for each in chores
+        ]
+        # While one connection stays open, SQLite does not rebuild its log for every request.
+        with self.queue.opened() as anchor:
+            anchor.execute("SELECT count(*) FROM cases").fetchall()
+            for thread in threads:
+                thread.start()
+            try:
+                yield
+            finally:
+                self.stop.set()
+                for thread in threads:
+                    thread.join()
+
+    def _repeat(self, chore: Callable[[], float]) -> None:
+        pause = 0.0
+        while not self.stop.wait(pause):
+            try:
+                pause = chore()
+            except Exception as error:
+                _log.error("%s", error, exc_info=not isinstance(error, UlpwatchError | OSError))
+                pause = _AFTER_A_FAILURE
+
+    def _index(self) -> float:
+        return 0.01 if self.history.catch_up(1.0) else 2.0
+
+    def _take_turn(self, small: bool) -> float:
+        # Servers that share a store take turns, so a job never runs twice at once.
+        name = f"jobs-{'small' if small else 'large'}.lock"
         try:
-            with turn:
-                if state := queue.take():
-                    _run(queue, settings, stop, state)
-                    continue
+            with FileLock(self.store.root / name, blocking=False):
+                if taken := self.queue.take(small):
+                    self._settle(taken, small)
+                    return 0
         except Timeout:
             pass
-        except (UlpwatchError, OSError) as error:
-            _log.error("%s", error)
-            stop.wait(5)
-        stop.wait(_IDLE)
+        return _IDLE
 
+    def _settle(self, taken: Taken, small: bool) -> None:
+        start, cause = time.monotonic(), None
+        status: State = "done"
+        _log.info("Job %s started", taken.id)
+        try:
+            if not (taken.run and self.store.holds(taken.run)):
+                self._run(taken, small)
+        except CancelledError:
+            if self.queue.report(taken.id, 0):  # nobody cancelled it: the server is stopping
+                self.queue.release(taken.id)
+                _log.info("Job %s will go on at the next start", taken.id)
+                return
+            status = "cancelled"
+        except Exception as error:
+            known = isinstance(error, UlpwatchError | OSError)
+            status, cause = "failed", str(error) if known else repr(error)
+            _log.error("Job %s: %r", taken.id, cause, exc_info=not known)
+        self.queue.finish(taken.id, status, cause)
+        self.metrics.jobs.labels(status).observe(seconds := time.monotonic() - start)
+        _log.info("Job %s %s after %.1f s", taken.id, status, seconds)
 
-def _run(queue: Queue, settings: Settings, stop: threading.Event, state: JobState) -> None:
-    def progress(share: float, _: str) -> None:
-        if not queue.report(state.id, share) or stop.is_set():
-            raise CancelledError
+    def _run(self, taken: Taken, small: bool) -> None:
+        reported = -_REPORTING
 
-    try:
-        run = perform(state.job, settings, progress)
-    except CancelledError:
-        # A job that the server's own end cut off is taken up again at the next start.
-        queue.finish(state.id, "queued" if queue.report(state.id, 0) else "cancelled")
-    except Exception as error:
-        known = isinstance(error, UlpwatchError)
-        _log.error("Job %s failed: %s", state.id, error, exc_info=not known)
-        queue.finish(state.id, "failed", error=str(error) if known else repr(error))
-    else:
-        queue.finish(state.id, "done", run=run.id)
-        _log.info("Job %s is done: /runs/%s", state.id, run.id)
+        def progress(share: float, _: str = "") -> None:
+            nonlocal reported
+            if self.stop.is_set():
+                raise CancelledError
+            if time.monotonic() - reported > _REPORTING:
+                reported = time.monotonic()
+                if not self.queue.report(taken.id, share):
+                    raise CancelledError
+
+        progress(0)
+        submission, folder = Submission.of(**taken.job), self.store.root / "tmp" / f"job-{taken.id}"
+        job, specs = submission.resolved(self.settings, folder)
+        settings = self.settings.model_copy(update={"niceness": _NICENESS[small]})
+        try:
+            submission.unpack(folder)
+            audit.perform(job, settings, progress, specs, Journal(self.queue, taken.id))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -34,6 +34,8 @@ class Spec:
     flags: tuple[str, ...] = ()  # for its compiler
     signature: str | None = None  # what each parameter is, where that is not clear
     directory: str = ""  # what relative paths start from, if not the working directory
+    nameless: bool = False  # no command line can name it as it was typed
+    uploaded: bool = False  # its directory is the service's, and means nothing to a reader
 
     @property
     def built_in(self) -> bool:

@@ -16,7 +16,7 @@ from ulpwatch.reference import userfiles
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
-from ulpwatch.subjects import calling, cxx, libm, outline, signatures
+from ulpwatch.subjects import calling, cpus, cxx, libm, outline, signatures
 from ulpwatch.subjects.base import Kernel, Run, Setting, Spec
 from ulpwatch.subjects.signatures import Parameter
 
@@ -60,7 +60,9 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     address, callee = resolve(dialect, spec, text, function, fmt)
     used = {"compiler": _run(compiler, "--version").partition("\n")[0], "libc": libm.describe()}
     routine = calling.on_host(address, callee.parameters)
-    return calling.adapt(routine, callee, function, fmt, Setting(versions=used))
+    tuned = any(flag.endswith("=native") for flag in spec.flags)
+    name = cpus.named(cpus.widest()) if tuned else cpus.scalar()
+    return calling.adapt(routine, callee, function, fmt, Setting(device_name=name, versions=used))
 
 
 def describe() -> str:
@@ -180,7 +182,8 @@ def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
     if spec.name not in names:
         raise spec.missing(names)
     symbol, roles = library[spec.name], signatures.roles(spec, function)
-    setting = Setting(versions={Path(path).resolve().name: f"sha256 {userfiles.sha256(path)}"})
+    used = {Path(path).resolve().name: f"sha256 {userfiles.sha256(path)}"}
+    setting = Setting(device_name=cpus.named(cpus.widest()), versions=used)
     if signatures.on_arrays(spec):
         parameters = [signatures.implied(role, fmt) for role in roles]
         address = ctypes.cast(symbol, ctypes.c_void_p).value or 0

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
-from ulpwatch.subjects import python
+from ulpwatch.subjects import cpus, python
 from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
 
 Operator = Callable[..., Any]
@@ -61,7 +61,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         if python.is_forward_pass(partial(_run, operator, device), function, fmt):
             operator = partial(_gradient, operator)
             notes = (f"{spec.name} is a forward pass: jax.vjp took its gradient.",)
-    setting = Setting(notes=notes, versions=versions("jax", "jaxlib"))
+    setting = Setting(device_name=cpus.of_xla(), notes=notes, versions=versions("jax", "jaxlib"))
     if index is not None:
         setting = replace(setting, device=f"cuda:{index}", device_name=device.device_kind)
     return Kernel(partial(_run, operator, device), setting, compiles_each_length=True)

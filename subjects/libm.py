@@ -13,6 +13,7 @@ from ulpwatch.reference.compiled import jit
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import Format
+from ulpwatch.subjects import cpus
 from ulpwatch.subjects.base import Kernel, Setting, Spec
 
 SUFFIXES = {32: "f", 64: ""}
@@ -26,8 +27,8 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     routine = getattr(_library(), function.name + suffix, None)
     if routine is None:
         raise UnsupportedError(f"libm has no {function.name}{suffix}.")
-    name = f"{platform.machine()}, {describe()}"
-    return Kernel(looped(routine, fmt, 1), Setting(device_name=name, versions={"libc": describe()}))
+    setting = Setting(device_name=cpus.scalar(), versions={"libc": describe()})
+    return Kernel(looped(routine, fmt, 1), setting)
 
 
 def looped(routine: Any, fmt: Format, count: int) -> Callable[..., NDArray[Any]]:

@@ -16,7 +16,7 @@ from ulpwatch.reference import userfiles
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format
-from ulpwatch.subjects import calling, devices, libm, signatures
+from ulpwatch.subjects import calling, cpus, devices, libm, signatures
 from ulpwatch.subjects.base import Kernel, Setting, Spec
 from ulpwatch.subjects.signatures import Parameter
 
@@ -73,7 +73,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         setting = setting.noting("It went through the NVPTX back end, with NVIDIA's math library.")
     else:
         routine = calling.on_host(_jit(module), callee.parameters)
-        setting = Setting(versions=used | {"libc": libm.describe()})
+        setting = Setting(device_name=cpus.scalar(), versions=used | {"libc": libm.describe()})
     return calling.adapt(routine, callee, function, fmt, setting)
 
 

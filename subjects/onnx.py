@@ -3,7 +3,6 @@
 import ctypes
 import math
 import os
-import platform
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +15,7 @@ from ulpwatch.kernels import gpu
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
+from ulpwatch.subjects import cpus
 from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
@@ -59,7 +59,11 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     notes = [f"ONNX Runtime ran {', '.join(after)}."] if spec.built_in or before != after else []
     if after.count("Cast") > before.count("Cast"):
         notes.append(f"It has no {fmt.name} kernel for this, so it casts to float32 and back.")
-    place = ("cpu", platform.machine()) if index is None else (f"cuda:{index}", gpu.name_of(index))
+    place = (
+        ("cpu", cpus.named(cpus.widest()))
+        if index is None
+        else (f"cuda:{index}", gpu.name_of(index))
+    )
     used = {"onnxruntime": onnxruntime.__version__, **versions("onnx")}
     run = partial(_run, session, {each.name: _shape(each) for each in inputs}, element)
     return Kernel(run, Setting(*place, notes=tuple(notes), versions=used))

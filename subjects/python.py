@@ -15,12 +15,14 @@ from ulpwatch.reference import exact, userfiles
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format, widen
+from ulpwatch.subjects import cpus
 from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     spec.require_cpu()
-    return Kernel(resolve(spec), Setting(versions=versions("numpy")), offsets=True, views=True)
+    setting = Setting(device_name=cpus.of_numpy(fmt), versions=versions("numpy"))
+    return Kernel(resolve(spec), setting, offsets=True, views=True)
 
 
 def describe() -> str:

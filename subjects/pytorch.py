@@ -1,6 +1,5 @@
 """`torch` and `torch.compile`, PyTorch's own operators, and `torch:`, a callable on tensors."""
 
-import platform
 import re
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +13,7 @@ from torch.nn import functional
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
-from ulpwatch.subjects import python
+from ulpwatch.subjects import cpus, python
 from ulpwatch.subjects.base import ALIGNMENT, Kernel, Setting, Spec, versions
 
 Operator = Callable[..., torch.Tensor]
@@ -91,7 +90,7 @@ def describe() -> str:
 def _name(gpu: int | None) -> str:
     if gpu is not None:
         return torch.cuda.get_device_name(gpu)
-    return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return cpus.of_torch(torch.backends.cpu.get_cpu_capability())
 
 
 def _run(operator: Operator, fmt: Format, device: str, *inputs: NDArray[Any]) -> NDArray[Any]:

@@ -53,6 +53,8 @@ KINDS = {
     "file:": Kind("recorded", "x and y recorded on any device", "", "FILE"),
 }
 
+CPU_ONLY = ("scipy", "libm", "python:", "c:", "file:")
+
 
 def spelling(kind: str) -> str:
     return kind + KINDS[kind].form
@@ -136,4 +138,4 @@ def of_callable(function: Callable[..., Any], framework: str | None, device: str
             f"Put it in a file and name it as {spelling(kinds[framework])}."
         ) from error
     device = None if device is None else parse_device(device)
-    return Spec(kinds[framework] + name, kinds[framework], "", name, device, pickled)
+    return Spec(kinds[framework] + name, kinds[framework], "", name, device, pickled, nameless=True)

@@ -7,6 +7,7 @@ import scipy.special
 from ulpwatch.reference.definition import Function
 from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import Format
+from ulpwatch.subjects import cpus
 from ulpwatch.subjects.base import Kernel, Setting, Spec, versions
 
 _NAMES = {name: name for name in ("erf", "erfc", "erfinv", "ndtr", "softplus")} | {
@@ -21,7 +22,8 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         raise UnsupportedError(f"scipy.special has no {function.name}.")
     if fmt.bits < 32:
         raise UnsupportedError(f"SciPy has no {fmt.name} functions: it would promote the input.")
-    return Kernel(ufunc, Setting(versions=versions("scipy")), offsets=True, views=True)
+    setting = Setting(device_name=cpus.scalar(), versions=versions("scipy"))
+    return Kernel(ufunc, setting, offsets=True, views=True)
 
 
 def describe() -> str:

@@ -64,13 +64,21 @@ def audited(subject, function, dtype, **options):
     )
     outcome = Outcome(Case(spec, custom.lookup(function), formats.lookup(dtype), **options))
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "pulse").write_bytes(worker.PULSE.pack(0))
+        Path(folder, "pulse").write_bytes(worker.PULSE.pack(0, 0))
         worker.watch(Path(folder, "pulse"))
-        for work in outcome.sweep():
-            steps, value = work(Path(folder, "outputs")), None
+
+        def take(step, *more):
+            if step.peer:
+                return take(step.peer, Path(folder, "y")), take(
+                    step._replace(peer=None), Path(folder, "y")
+                )
+            return step.code(*step.arguments, *more)
+
+        for steps in outcome.sweep():
+            value = None
             with suppress(StopIteration):
                 while step := steps.send(value):
-                    value = step.code(*step.arguments)
+                    value = take(step)
     return results.result(outcome, results.sources(outcome.case))
 
 

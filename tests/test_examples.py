@@ -95,9 +95,9 @@ CASE = '[[case]]\nsubject = "torch"\nfunction = "erf"\ndtype = "f16"\n'
     ("text", "message"),
     [
         ("", r"must hold \[\[case\]\]"),
-        ("[[cases]]", "not 'cases'"),
+        ("[[cases]]", "Unknown key 'cases'. Did you mean case"),
         ("[[case]\n", "line 1"),
-        (CASE + CASE + "flag = 1", "case 2: flag: Extra"),
+        (CASE + CASE + "flag = 1", "case 2: Unknown key 'flag'. Did you mean flags"),
         (CASE.replace("erf", "erff"), "case 1: Unknown function 'erff'. Did you mean erf"),
         (CASE.replace('dtype = "f16"', ""), "case 1: dtype: Field required"),
     ],
@@ -105,4 +105,4 @@ CASE = '[[case]]\nsubject = "torch"\nfunction = "erf"\ndtype = "f16"\n'
 def test_a_mistake_in_a_suite_has_its_place(tmp_path, text, message):
     (tmp_path / "a.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
-        suite.load(tmp_path / "a.toml", None, {})
+        suite.load(tmp_path / "a.toml")

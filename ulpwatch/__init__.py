@@ -12,7 +12,7 @@ __all__ = ["Run", "UlpwatchError", "audit", "kernels", "load_run", "measure", "r
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `ulpwatch --help` and worker processes start quickly."""
-    if name in ("kernels", "reference"):
+    if name in ("kernels", "reference", "testing"):
         return import_module(f"ulpwatch.{name}")
     if name in __all__:
         return getattr(import_module("ulpwatch.api"), name)

@@ -49,30 +49,53 @@ def audit(
     A callable gets NumPy arrays, unless it is torch's or JAX's own, an `nn.Module` or jitted, or
     `framework` is "torch" or "jax". A subject that fails gives its case the status "error".
     """
+    job, specs = described(
+        subject_or_callable,
+        function,
+        dtype,
+        sweep=sweep,
+        range=range,
+        budget=budget,
+        seed=seed,
+        against=against,
+        probe_large=probe_large,
+        inputs=inputs,
+        flags=flags,
+        signature=signature,
+        device=device,
+        framework=framework,
+        labels=labels,
+    )
+    return perform(job, Settings.of(store=store, workers=workers, timeout=timeout), specs=specs)
+
+
+def described(
+    subject: Subject | Sequence[Subject],
+    function: str | Sequence[str],
+    dtype: Any,
+    against: Subject | None = None,
+    framework: str | None = None,
+    inputs: str | PathLike[str] | None = None,
+    flags: str | Sequence[str] | None = None,
+    **fields: Any,
+) -> tuple[LocalJob, list[Spec]]:
     specs: list[Spec] = []
-    subjects = dict.fromkeys(_several(subject_or_callable))
-    for subject in (*subjects, *[against] * (against is not None)):
-        spec = _spec(subject, framework, device)
+    subjects = dict.fromkeys(several(subject))
+    for each in (*subjects, *[against] * (against is not None)):
+        spec = _spec(each, framework, fields.get("device"))
         if spec.pickled and any(other.typed == spec.typed for other in specs):  # two lambdas
             spec = replace(spec, typed=f"{spec.typed}#{len(specs) + 1}")
         specs.append(spec)
     job = LocalJob.of(
         subjects=[spec.typed for spec in specs[: len(subjects)]],
         against=None if against is None else specs[-1].typed,
-        functions=_several(function),
-        dtypes=[formats.lookup(each).name for each in _several(dtype)],
-        sweep=sweep,
-        range=range,
-        budget=budget,
-        seed=seed,
-        probe_large=probe_large,
-        device=device,
-        labels=labels,
+        functions=several(function),
+        dtypes=[formats.lookup(each).name for each in several(dtype)],
         inputs=inputs and fspath(inputs),
-        flags=flags and _several(flags),
-        signature=signature,
+        flags=flags and several(flags),
+        **fields,
     )
-    return perform(job, Settings.of(store=store, workers=workers, timeout=timeout), specs=specs)
+    return job, specs
 
 
 def measure(
@@ -97,10 +120,11 @@ def measure(
 
 
 def load_run(run_id: str, store: str | PathLike[str] | None = None) -> Run:
+    """The id may be `latest`."""
     return Store(Settings.of(store=store).store).load(run_id)
 
 
-def _several(given: Any) -> list[Any]:
+def several(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 

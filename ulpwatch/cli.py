@@ -1,16 +1,40 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import re
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from ulpwatch import cli_gate, cli_service
+from ulpwatch.options import (
+    COULD_NOT_JUDGE,
+    CaseTimeout,
+    Defines,
+    Device,
+    Flags,
+    Includes,
+    Json,
+    Labels,
+    MemoryLimit,
+    ProbeLarge,
+    Range,
+    Scheduler,
+    Signature,
+    Store,
+    Timeout,
+    Workers,
+    compiler_flags,
+    labels_of,
+    split,
+)
 from ulpwatch.reference.errors import UlpwatchError, UsageError
 
-COULD_NOT_JUDGE = 2
+_CONTROL = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 _EXPLAIN_OPTIONS = (
     "--subject",
     "--flag",
@@ -30,35 +54,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-Store = Annotated[
-    Path | None, Option(metavar="DIR", help="The store. [default: $ULPWATCH_STORE or .ulpwatch]")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON document, not a table.")]
-Device = Annotated[
-    str | None, Option(help="cpu or cuda[:N]. [default: the GPU where there is one]")
-]
-Workers = Annotated[int | None, Option(help="Worker processes. [default: one for each core]")]
-Timeout = Annotated[
-    float | None, Option(metavar="SECONDS", help="Limit on one call of a subject. [default: 60]")
-]
-Range = Annotated[str | None, Option("--range", metavar="LO:HI", help="Only inputs from LO to HI.")]
-Flags = Annotated[
-    list[str] | None, Option("--flag", help="For the compiler: --flag=--use_fast_math. Repeatable.")
-]
-Includes = Annotated[
-    list[str] | None, Option("--include", "-I", metavar="DIR", help="Headers' folder. Repeatable.")
-]
-Defines = Annotated[
-    list[str] | None, Option("--define", "-D", metavar="NAME=VALUE", help="Repeatable.")
-]
-Signature = Annotated[
-    str | None,
-    Option(help="What each parameter is, such as n,y,x: x, x2, y, xy, n, null or a number."),
-]
-ProbeLarge = Annotated[
-    bool, Option("--probe-large", help="Also probe past 65,535 workgroups and 2^31 elements.")
-]
 
 
 def _version(asked: bool) -> None:
@@ -118,26 +113,30 @@ def audit(
     suite: Annotated[
         Path | None, Option(metavar="FILE", help="Take the cases from this TOML file.")
     ] = None,
-    label: Annotated[
-        list[str] | None, Option(metavar="K=V", help="Stored with the run. Repeatable.")
-    ] = None,
+    label: Labels = None,
     device: Device = None,
     json: Json = False,
     store: Store = None,
+    server: Annotated[
+        str | None, Option(metavar="URL", help="Run it there, with $ULPWATCH_TOKEN.")
+    ] = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
     timeout: Timeout = None,
+    case_timeout: CaseTimeout = None,
+    memory_limit: MemoryLimit = None,
 ) -> None:
     """Measure subjects over a sweep of inputs, and store the run."""
     from ulpwatch import terminal
     from ulpwatch.engine import audit as engine
-    from ulpwatch.engine.models import LocalJob
+    from ulpwatch.engine.models import LocalJob, checked_labels
     from ulpwatch.engine.settings import Settings
     from ulpwatch.engine.suite import load
 
     cases = {
         "subjects": subjects or None,
-        "functions": _split(function),
-        "dtypes": _split(dtype),
+        "functions": split(function),
+        "dtypes": split(dtype),
         "sweep": sweep,
         "range": range_,
         "budget": budget,
@@ -145,24 +144,41 @@ def audit(
         "against": against,
         "probe_large": probe_large or None,
         "inputs": inputs,
-        "flags": _flags(flag, include, define) or None,
+        "flags": compiler_flags(flag, include, define) or None,
         "signature": signature,
     }
     if any(value is not None for value in cases.values()) if suite else not subjects:
         raise UsageError("Name subjects, as in `ulpwatch audit torch`, or else a --suite alone.")
-    labels = dict(map(_label, label or []))
-    settings = Settings.of(store=store, workers=workers, timeout=timeout)
+    labels = checked_labels(labels_of(label))
+    local = {"store": store, "workers": workers, "scheduler": scheduler, "timeout": timeout}
+    local |= {"case_timeout": case_timeout, "memory_limit": memory_limit}
+    if server and (suite or any(value is not None for value in local.values())):
+        raise UsageError(
+            "--server takes no --suite, and uses the server's store, workers and limits."
+        )
+    settings = Settings.of(**local)
     with terminal.progress_bar() as progress:
-        if suite:
-            run = engine.perform_suite(load(suite, device, labels), settings, progress)
+        if server:
+            from ulpwatch.client import Client, submission
+
+            client = Client(server, settings.token)
+            job = submission(LocalJob.of(**cases, device=device, labels=labels))
+            document = client.audit(job, progress)
+            footer = f"Run {document.id} is at {client.page(document.id)}"
         else:
-            job = LocalJob.of(**cases, device=device, labels=labels)
-            run = engine.perform(job, settings, progress)
+            if suite:
+                listed = [check.case for check in load(suite, device)]
+                run = engine.perform_cases(listed, labels, settings, progress)
+            else:
+                run = engine.perform(
+                    LocalJob.of(**cases, device=device, labels=labels), settings, progress
+                )
+            document, footer = run.document, terminal.whereabouts(run)
     if json:
-        print(run.document.model_dump_json(indent=2))
+        print(document.model_dump_json(indent=2))
     else:
-        terminal.show_run(run)
-    if not run.document.complete:
+        terminal.show_run(document, footer)
+    if not document.complete:
         raise typer.Exit(COULD_NOT_JUDGE)
 
 
@@ -202,7 +218,7 @@ def explain(
     definition, fmt = custom.lookup(function), formats.lookup(dtype)
     points = [engine.parse_point(definition, fmt, text) for text in inputs]
     specs = [registry.parse(typed, device) for typed in subject or []]
-    specs = registry.configured(specs, _flags(flag, include, define), signature)
+    specs = registry.configured(specs, compiler_flags(flag, include, define), signature)
     probed, limit = USUAL * probes + LARGE * probe_large, Settings.of(timeout=timeout).timeout
     found = engine.explain(definition, fmt, points, specs, limit, probed)
     terminal.show_explanations(definition.name, fmt, found)
@@ -246,7 +262,8 @@ def runs(
     elif json:
         print(opened.load(run).document.model_dump_json(indent=2))
     else:
-        terminal.show_run(opened.load(run))
+        stored = opened.load(run)
+        terminal.show_run(stored.document, terminal.whereabouts(stored))
 
 
 @app.command()
@@ -265,49 +282,15 @@ def headers() -> None:
     print(INCLUDE.resolve())
 
 
-@app.command()
-def serve(
-    host: Annotated[str | None, Option(help="A loopback address. [default: 127.0.0.1]")] = None,
-    port: Annotated[int | None, Option(help="0 takes a free one. [default: 8000]")] = None,
-    first_audit: Annotated[
-        bool, Option("--first-audit", help="If the store is empty, audit ulpwatch and torch.")
-    ] = False,
-    store: Store = None,
-    workers: Workers = None,
-    timeout: Timeout = None,
-) -> None:
-    """Serve the REST API and the pages."""
-    from ulpwatch.engine.settings import Settings
-    from ulpwatch.service import server
-
-    settings = Settings.of(host=host, port=port, store=store, workers=workers, timeout=timeout)
-    server.serve(settings, first_audit)
-
-
-def _split(names: list[str] | None) -> list[str] | None:
-    return [name for given in names for name in given.split(",")] if names else None
-
-
-def _flags(
-    flags: list[str] | None, folders: list[str] | None, macros: list[str] | None
-) -> list[str]:
-    return [
-        *(flags or []),
-        *(f"-I{each}" for each in folders or []),
-        *(f"-D{each}" for each in macros or []),
-    ]
-
-
-def _label(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise UsageError(f"A label is KEY=VALUE, such as commit=1a2b3c, not {text[:80]!r}.")
-    return key, value
+_ELSEWHERE: list[Callable[..., None]] = [cli_gate.gate, cli_gate.init, cli_gate.compare]
+_ELSEWHERE += [cli_gate.report, cli_service.serve, cli_service.token, cli_service.prune]
+for command in _ELSEWHERE:
+    app.command()(command)
 
 
 def main() -> None:
     try:
         app(prog_name="ulpwatch")
     except UlpwatchError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {re.sub(_CONTROL, '?', str(error))}", file=sys.stderr)
         sys.exit(COULD_NOT_JUDGE)

@@ -6,7 +6,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -16,26 +16,35 @@ from rich.table import Table
 from rich.text import Text
 
 from ulpwatch.engine import pool, runner, worker
+from ulpwatch.engine.cases import Step
 from ulpwatch.engine.explain import Answer, Explanation
-from ulpwatch.engine.models import Result
+from ulpwatch.engine.gate.verdict import Verdict
+from ulpwatch.engine.models import Result, RunDocument
 from ulpwatch.engine.probes import Report
 from ulpwatch.reference.errors import UlpwatchError
 from ulpwatch.reference.formats import Format
-from ulpwatch.reports import figures
+from ulpwatch.reports import figures, verdicts
 from ulpwatch.subjects import registry
 
 if TYPE_CHECKING:
     from ulpwatch.engine.store import Run, Store
 
 _MARGIN = 13
-_STYLES = {"error": "red", "warning": "yellow", "note": ""}
+_STYLES = {
+    "error": "red",
+    "warning": "yellow",
+    "note": "",
+    "worse": "red",
+    "unjudged": "red",
+    "better": "green",
+}
 
 
 def _plain(text: str, style: str = "") -> Text:
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text), style)
 
 
-def _say(text: str = "", style: str = "", stderr: bool = False) -> None:
+def say(text: str = "", style: str = "", stderr: bool = False) -> None:
     Console(stderr=stderr).print(_plain(text, style), soft_wrap=True)
 
 
@@ -76,22 +85,26 @@ def progress_bar() -> Iterator[runner.Progress]:
         yield lambda share, text: bar.update(task, completed=share, description=_plain(text).plain)
 
 
-def show_run(run: "Run") -> None:
+def whereabouts(run: "Run") -> str:
+    return f"Run {run.id} is stored in {run.folder.parent.parent}. Browse it: ulpwatch serve"
+
+
+def show_run(run: RunDocument, footer: str) -> None:
     headers = ["function", "dtype", "inputs", "max ULP", "mean ULP", "scaled", "max abs"]
     headers += ["misrounded", "worst at"]
     spare = ("max abs", "scaled", "mean ULP", "inputs")
     for subject in dict.fromkeys(result.subject for result in run.results):
         results = [result for result in run.results if result.subject == subject]
         places = dict.fromkeys(figures.where(result) for result in results if result.fidelity)
-        _say(f"{subject} on {'; '.join(places)}" if places else subject, "bold")
+        say(f"{subject} on {'; '.join(places)}" if places else subject, "bold")
         _show(headers, list(map(_row, results)), range(2, 9), spare)
         _show_remarks(results)
         for result in results:
             _show_details(result)
-        _say()
+        say()
     if any(result.max_ulp is not None and not result.exhaustive for result in run.results):
-        _say("\N{GREATER-THAN OR EQUAL TO} marks the maximum of a sample: a lower bound.", "dim")
-    _say(f"Run {run.id} is stored in {run.folder.parent.parent}. Browse it: ulpwatch serve", "dim")
+        say("\N{GREATER-THAN OR EQUAL TO} marks the maximum of a sample: a lower bound.", "dim")
+    say(footer, "dim")
 
 
 def _row(result: Result) -> list[str]:
@@ -124,7 +137,7 @@ def _show_remarks(results: list[Result]) -> None:
             cases.setdefault(remark, []).append(f"{result.function} {result.dtype}")
     for remark, names in cases.items():
         about = "all" if len(names) == len(results) > 1 else ", ".join(names)
-        _say(f"{about}: {remark}", "red" if remark.startswith("error.") else "dim")
+        say(f"{about}: {remark}", "red" if remark.startswith("error.") else "dim")
 
 
 def _show_details(result: Result) -> None:
@@ -133,13 +146,13 @@ def _show_details(result: Result) -> None:
     plain = not (result.faults or result.findings or result.parity or result.misrounded)
     if plain:
         return
-    _say(f"\n{'! ' * bool(result.faults)}{result.function} {result.dtype}", "bold")
+    say(f"\n{'! ' * bool(result.faults)}{result.function} {result.dtype}", "bold")
     for finding in result.findings:
         _item(
             finding.severity, f"{finding.kind}. {figures.prose(finding)}", _STYLES[finding.severity]
         )
         if finding.command:
-            _say(f"{'':<{_MARGIN}}{finding.command}", "dim")
+            say(f"{'':<{_MARGIN}}{finding.command}", "dim")
     for number, fault in enumerate(result.fault_ranges):
         count = f"{result.faults[fault.fault]:,}"
         _item(
@@ -148,7 +161,7 @@ def _show_details(result: Result) -> None:
     if result.parity:
         _item("parity", figures.parity(result), "red" * (result.parity.status == "error"))
     if result.tolerance:
-        _say(f"  {'tolerance':<{_MARGIN - 2}}{result.tolerance.line}")
+        say(f"  {'tolerance':<{_MARGIN - 2}}{result.tolerance.line}")
         if result.tolerance.uncovered:
             _item("", figures.uncovered(result.tolerance))
     for bounds, ranges in figures.within(result):
@@ -160,7 +173,27 @@ def _item(name: str, text: str, style: str = "") -> None:
     screen = Console()
     width = max(screen.width - _MARGIN, 20) if screen.is_terminal else len(text) + 1
     for number, line in enumerate(textwrap.wrap(text, width, break_on_hyphens=False)):
-        _say(f"  {'' if number else name:<{_MARGIN - 2}}{line}", style)
+        say(f"  {'' if number else name:<{_MARGIN - 2}}{line}", style)
+
+
+def show_verdict(verdict: Verdict, headline: str) -> None:
+    for case in verdict.cases:
+        style = _STYLES.get(case.status, "")
+        say(f"{case.status:<9}{case.name}" + f" on {case.device}" * bool(case.device), style)
+        if case.reason:
+            say(textwrap.indent(case.reason, " " * 9))
+        shown, more = verdicts.digest(case)
+        if shown:
+            _show(
+                ["", *verdicts.COLUMNS],
+                [[c.direction, *verdicts.cells(c)] for c in shown],
+                range(3, 5),
+            )
+            lines = [more, *dict.fromkeys(each.remark for each in shown), *verdicts.advice(case)]
+            say("".join(f"{line}\n" for line in lines if line))
+    for line in verdict.environment:
+        say(f"Changed: {line}")
+    say(headline, "bold")
 
 
 def show_explanations(function: str, fmt: Format, explanations: list[Explanation]) -> None:
@@ -182,7 +215,7 @@ def show_explanations(function: str, fmt: Format, explanations: list[Explanation
         return report.verdict + f": {report.detail}" * bool(report.detail)
 
     for point in explanations:
-        _say(f"{function}({', '.join(map(fmt.show, point.inputs))}) in {fmt.name}", "bold")
+        say(f"{function}({', '.join(map(fmt.show, point.inputs))}) in {fmt.name}", "bold")
         lines = [
             *zip(("x", "x2"), map(both, point.inputs), strict=False),
             ("true value", point.true_value),
@@ -194,17 +227,17 @@ def show_explanations(function: str, fmt: Format, explanations: list[Explanation
             lines += [(f"  {report.name}", probed(report)) for report in answer.reports]
         width = max(len(name) for name, _ in lines)
         for name, text in lines:
-            _say(f"  {name:<{width}}  {text}")
+            say(f"  {name:<{width}}  {text}")
 
 
 def show_runs(store: "Store", limit: int, as_json: bool) -> None:
     heads, damaged = store.heads(limit)
     for complaint in damaged:
-        _say(complaint, "red", stderr=True)
+        say(complaint, "red", stderr=True)
     if as_json:
         print(json.dumps([head.model_dump() for head in heads], indent=2))
     elif not heads:
-        _say(f"No runs in {store.root} yet. Make one: ulpwatch audit ulpwatch torch")
+        say(f"No runs in {store.root} yet. Make one: ulpwatch audit ulpwatch torch")
     else:
         rows = [
             [
@@ -221,11 +254,11 @@ def show_runs(store: "Store", limit: int, as_json: bool) -> None:
 
 
 def show_subjects() -> None:
-    with pool.lanes(1, runner.DEFAULT_TIMEOUT) as ((slot, _, _),):
+    with closing(pool.Bench(pool.Limits())) as bench:
         for name, kind in registry.KINDS.items():
-            _say(f"{registry.spelling(name)}: {kind.summary}", "bold")
+            say(f"{registry.spelling(name)}: {kind.summary}", "bold")
             try:
-                _say(f"    ready: {slot.result(slot.submit(None, worker.describe, name))}")
+                say(f"    ready: {bench.take(Step(None, worker.describe, (name,)))}")
             except UlpwatchError as error:
                 how = "" if "install " in str(error) else f" It needs: {kind.install}"
-                _say(f"    missing. {error}{how}", "yellow")
+                say(f"    missing. {error}{how}", "yellow")

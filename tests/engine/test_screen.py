@@ -49,6 +49,10 @@ def assert_same(fast, slow):
     for field in ("max_miss", "max_relative_miss"):  # the fast pass gives a bound
         assert (fast[field] >= slow[field] * (1 - 1e-12)).all(), field
         assert (fast[field] <= slow[field] * 4)[slow[field] < 1e300].all(), field
+    np.testing.assert_array_equal(fast["histogram"].sum(axis=1), fast["measured"])
+    for tallied, other in ((fast, slow), (slow, fast)):  # an error at a bound may go either way
+        upto, next_ = (t["histogram"].cumsum(axis=1) for t in (tallied, other))
+        assert (upto[:, 0] == next_[:, 0]).all() & (upto[:, :-1] <= next_[:, 1:]).all()
     matters = slow["max_ulp"] > 1e-3
     np.testing.assert_allclose(fast["max_abs"][matters], slow["max_abs"][matters], rtol=1e-4)
 

@@ -1,0 +1,1 @@
+"""The gate: is a run worse than its baseline? docs/gate.md gives the rules."""

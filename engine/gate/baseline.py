@@ -1,0 +1,79 @@
+"""The baseline file: sorted JSON with one line for each region, so that a diff can be reviewed."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ulpwatch.engine.gate.entries import Entry, Region
+from ulpwatch.engine.models import complaints
+from ulpwatch.reference.errors import UsageError
+
+FORMAT_VERSION = 1
+_MOST_BYTES = 2**26
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format_version: int
+    columns: list[str]
+    cases: list[Entry]
+
+
+def read(path: Path) -> list[Entry]:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise UsageError("a baseline may have 64 MiB")
+        document = json.loads(path.read_bytes())
+        if isinstance(document, dict) and document.get("format_version", 0) > FORMAT_VERSION:
+            raise UsageError("a newer ulpwatch wrote it. Upgrade to read it")
+        cases = _File.model_validate(document).cases
+    except FileNotFoundError:
+        raise UsageError(f"There is no baseline {path}. Make it: ulpwatch gate --update") from None
+    except ValidationError as error:
+        raise UsageError(f"{path} is not a baseline. {complaints(error.errors()[:1])}") from None
+    except json.JSONDecodeError as error:
+        hint = " It holds a merge conflict." * ("\n<<<<<<<" in error.doc)
+        raise UsageError(f"{path} is not JSON: {error}.{hint}") from None
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    if len({(each.key, each.device) for each in cases}) < len(cases):
+        raise UsageError(f"{path} has a case twice for one device. Remove one of the two.")
+    return cases
+
+
+def write(path: Path, cases: Sequence[Entry]) -> None:
+    """Whole or not at all."""
+    listed = ",\n".join(_spelt(case) for case in sorted(cases, key=lambda c: (c.key, c.device)))
+    text = (
+        f'{{\n "format_version": {FORMAT_VERSION},\n "columns": {json.dumps(Region._fields)},\n'
+        f' "cases": [\n{listed}\n ]\n}}\n'
+    )
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text, newline="\n")
+        draft.replace(target)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if os.path.exists(draft):  # noqa: PTH110 (never raises)
+            draft.unlink()
+
+
+def _spelt(case: Entry) -> str:
+    def block(lines: list[str], indent: str) -> str:
+        return "\n" + ",\n".join(f"{indent} {line}" for line in lines) + f"\n{indent}"
+
+    fields = case.model_dump(exclude={"regions", "replay"}, exclude_defaults=True)
+    lines = [f'"{name}": {json.dumps(value)}' for name, value in fields.items()]
+    if case.replay:
+        lines.append(f'"replay": [{block(list(map(json.dumps, case.replay)), "   ")}]')
+    if case.regions:
+        rows = [f'"{name}": {json.dumps(region)}' for name, region in case.regions.items()]
+        lines.append(f'"regions": {{{block(rows, "   ")}}}')
+    return f"  {{{block(lines, '  ')}}}"

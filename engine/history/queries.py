@@ -1,0 +1,128 @@
+"""Reading the index. No query's time grows with the number of runs, but a search for rare words."""
+
+import json
+import sqlite3
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ulpwatch.engine.history import database
+from ulpwatch.engine.history.indexing import Indexer
+from ulpwatch.engine.history.records import Listing, Point, Series
+from ulpwatch.engine.store import Store
+from ulpwatch.reference.errors import NotFoundError
+
+FILTERS = ("subject", "function", "dtype", "device", "branch")
+_MOST_CHOICES = 200
+
+
+class History:
+    def __init__(self, store: Store) -> None:
+        self.store, self.catch_up = store, Indexer(store).catch_up
+
+    def runs(self, words: str, branch: str, verdict: str, limit: int, offset: int) -> list[Listing]:
+        wanted = words.lower().split()[:10]
+        test, values = _equal({"branch": branch, "verdict": verdict})
+        test += " AND instr(words, ?)" * len(wanted)
+        rows = self._rows(
+            f"SELECT * FROM runs WHERE {test} ORDER BY id DESC LIMIT ? OFFSET ?",
+            *values,
+            *wanted,
+            limit,
+            offset,
+        )
+        return [Listing(**{**row, "head": json.loads(row["head"] or "null")}) for row in rows]
+
+    def choices(self, column: str) -> list[str]:
+        """The most recently used values of one of the `FILTERS`."""
+        rows = self._rows(
+            f"SELECT {column} FROM series WHERE {column} != '' GROUP BY 1 ORDER "
+            "BY max(last) DESC LIMIT ?",
+            _MOST_CHOICES,
+        )
+        return sorted(row[0] for row in rows)
+
+    def series(self, filters: Mapping[str, str], limit: int, offset: int = 0) -> list[Series]:
+        """Those that stand regressed, and then the most recent."""
+        test, values = _equal({name: filters.get(name, "") for name in FILTERS})
+        order = "first_bad IS NULL, last DESC, subject, function, dtype"
+        return self._series(f"{test} ORDER BY {order} LIMIT ? OFFSET ?", *values, limit, offset)
+
+    def one(self, series: str) -> Series:
+        for found in self._series("id = ?", series):
+            return found
+        raise NotFoundError(f"There is no trend {series[:80]!r}.")
+
+    def of_run(self, run: str) -> dict[int, tuple[Series, Point]]:
+        """By the case's number in the run."""
+        points = {
+            row["series"]: _point(row)
+            for row in self._rows("SELECT * FROM points WHERE run = ?", run)
+        }
+        found = self._series("id IN (SELECT series FROM points WHERE run = ?)", run)
+        return {
+            points[each.id].number: (each, points[each.id]) for each in found if each.id in points
+        }
+
+    def leaders(self, branch: str, limit: int) -> list[Series]:
+        """The latest audit over all inputs of each case on each device."""
+        test, values = _equal({"branch": branch})
+        latest = (
+            f"SELECT id, max(last) FROM series WHERE whole AND {test} GROUP BY "
+            "subject, function, dtype, device"
+        )
+        return self._series(
+            f"id IN (SELECT id FROM ({latest})) ORDER BY last DESC LIMIT ?", *values, limit
+        )
+
+    def points(self, series: str, limit: int, until: str = "") -> list[Point]:
+        """The last ones up to a run, oldest first."""
+        rows = self._rows(
+            "SELECT * FROM points WHERE series = ? AND run <= ? ORDER BY run DESC LIMIT ?",
+            series,
+            until or "~",
+            limit,
+        )
+        return [_point(row) for row in rows[::-1]]
+
+    def region_maxima(self, digests: Sequence[str], region: str) -> list[float | None]:
+        """One region's largest ULP error in each of these entries."""
+        rows = self._rows(
+            "SELECT digest, json_extract(entry, ?) FROM entries WHERE digest IN "
+            "(SELECT value FROM json_each(?))",
+            f'$.regions."{region}"[2]',
+            json.dumps([*{*digests}]),
+        )
+        return list(map({row[0]: row[1] for row in rows}.get, digests))
+
+    def _series(self, clause: str, *values: Any) -> list[Series]:
+        with database.opened(self.store.root) as db, db:
+            db.execute("BEGIN")
+
+            def point(series: str, run: str | None) -> Point | None:
+                row = db.execute(
+                    "SELECT * FROM points WHERE series = ? AND run = ?", [series, run]
+                ).fetchone()
+                return _point(row) if row else None
+
+            return [
+                Series(
+                    **{
+                        **row,
+                        **{name: point(row["id"], row[name]) for name in ("last", "first_bad")},
+                    }
+                )
+                for row in db.execute(f"SELECT * FROM series WHERE {clause}", values).fetchall()
+            ]
+
+    def _rows(self, statement: str, *values: Any) -> list[sqlite3.Row]:
+        with database.opened(self.store.root) as db:
+            return db.execute(statement, values).fetchall()
+
+
+def _equal(columns: Mapping[str, str]) -> tuple[str, list[str]]:
+    given = {name: value for name, value in columns.items() if value}
+    return " AND ".join(["1", *(f"{name} = ?" for name in given)]), [*given.values()]
+
+
+def _point(row: sqlite3.Row) -> Point:
+    return Point(**{**row, **{name: json.loads(row[name]) for name in ("cell", "changes")}})

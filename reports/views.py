@@ -1,0 +1,190 @@
+"""The views that the server and a one-file report share. Jinja escapes all that it is given."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+from markupsafe import Markup
+
+from ulpwatch.engine.findings import reproduce
+from ulpwatch.engine.gate import entries
+from ulpwatch.engine.gate.entries import Entry, Key
+from ulpwatch.engine.gate.verdict import Verdict
+from ulpwatch.engine.history.queries import History
+from ulpwatch.engine.history.records import Cell, Point, Series
+from ulpwatch.engine.models import Result
+from ulpwatch.engine.store import Run
+from ulpwatch.engine.tally import BUCKETS, FAULTS
+from ulpwatch.reference import formats, functions
+from ulpwatch.reference.errors import NotFoundError, StoreError
+from ulpwatch.reports import chart, figures, verdicts
+from ulpwatch.reports.links import Served
+
+POINTS = 200  # runs in one trend chart
+_WORST_SHOWN, _OVERLAID, _REGION_LINES, _COMPARED = 8, 6, 5, 4
+_SEVERITIES = ("error", "warning", "note", None)
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {"figures": figures, "verdicts": verdicts, "cell_of": Cell.of}
+_TEMPLATES.filters["sentence"] = verdicts.sentence
+
+
+class View(NamedTuple):
+    title: str
+    body: Markup
+
+
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_TEMPLATES.get_template(f"{template}.html").render(**values))
+
+
+@dataclass(frozen=True)
+class Views:
+    links: Served
+    history: History | None = None
+
+    def view(self, template: str, title: str, **values: Any) -> View:
+        return View(title, render(template, links=self.links, **values))
+
+    def run(self, run: Run, function: str | None = None, dtype: str | None = None) -> View:
+        """With a chart of one function and dtype: by default that of the gravest case."""
+        past, numbered = self._past(run), list(enumerate(run.results))
+
+        def gravity(case: tuple[int, Result]) -> tuple[bool, bool, int, float]:
+            number, result = case
+            regressed = number in past and past[number][1].move == "worse"
+            severity = _SEVERITIES.index(Cell.of(result).severity)
+            return result.status != "ok", not regressed, severity, -(result.max_scaled_ulp or 0)
+
+        ranked = sorted(numbered, key=gravity)
+        fits = (r for _, r in ranked if function in (None, r.function) and dtype in (None, r.dtype))
+        if (chosen := next(fits, None)) is None:
+            raise NotFoundError(f"Run {run.id} has no such function and dtype.")
+        found = [(n, r) for n, r in ranked if Cell.of(r).severity in ("error", "warning")]
+        values = {"run": run, "past": past, "found": found, "chosen": chosen}
+        return self.view("run", f"Run {run.id}", **values, figure=_overlay(run, chosen))
+
+    def case(self, run: Run, number: int) -> View:
+        if not 0 <= number < len(run.results):
+            raise NotFoundError(f"Run {run.id} has no case {number}.")
+        result = run.results[number]
+        rows = [row for row in run.rows("worst") if _key(row) == entries.key_of(result)]
+        worst = [
+            row | {"inputs": entries.inputs(row), "command": reproduce(result, entries.inputs(row))}
+            for row in rows[:_WORST_SHOWN]
+        ]
+        bounds = [f"{bound:,.0f}" for bound in BUCKETS[1:]]
+        names = ["correctly rounded", *(f"up to {each}" for each in bounds), f"above {bounds[-1]}"]
+        return self.view(
+            "case",
+            " ".join(entries.key_of(result)),
+            run=run,
+            number=number,
+            result=result,
+            formula=getattr(functions.FUNCTIONS.get(result.function), "formula", ""),
+            past=self._past(run).get(number),
+            figure=_overlay(run, result) if result.status == "ok" else None,
+            histogram=list(zip(names, result.histogram, strict=False)),
+            worst=worst,
+        )
+
+    def comparison(
+        self,
+        verdict: Verdict,
+        run: Run | None,
+        before: Run | Sequence[Entry],
+        number: int | None = None,
+    ) -> View:
+        """`before` is a run, or a baseline file's entries. The case `number` comes first."""
+        numbers = {entries.key_of(r): n for n, r in enumerate(run.results)} if run else {}
+        cases = [
+            (case, numbers.get((case.subject, case.function, case.dtype))) for case in verdict.cases
+        ]
+        cases.sort(
+            key=lambda each: (each[1] != number or number is None, each[0].status != "worse")
+        )
+        moved = [n for case, n in cases if n is not None and (case.changes or n == number)]
+        charts = {
+            n: _before_and_after(run, run.results[n], before)
+            for n in moved[: _COMPARED if self.links.live else 4 * _COMPARED]
+            if run
+        }
+        values = {"verdict": verdict, "run": run, "cases": cases, "charts": charts}
+        earlier = before if isinstance(before, Run) else None
+        return self.view("comparison", "Comparison", **values, before=earlier)
+
+    def trend(self, series: Series, by: str = "commit", until: str = "") -> View:
+        assert self.history is not None
+        points = self.history.points(series.id, POINTS, until)
+        moved = sorted(points, key=lambda point: (point.move == "worse", point.run), reverse=True)
+        regions = [*dict.fromkeys(c.where for point in moved for c in point.changes if c.where)]
+        digests = [point.digest for point in points]
+        lines = {
+            name: self.history.region_maxima(digests, name) for name in regions[:_REGION_LINES]
+        }
+        links = [
+            self.links.compare(p.previous, p.run, p.number) if p.previous else None for p in points
+        ]
+        figure = chart.trend(points, _names(points, by), lines, links)
+        title = f"Trend of {series.subject} {series.function} {series.dtype}"
+        return self.view("trend", title, series=series, points=points, figure=figure, by=by)
+
+    def _past(self, run: Run) -> dict[int, tuple[Series, Point]]:
+        with suppress(StoreError):  # a run can be read without the index
+            return self.history.of_run(run.id) if self.history else {}
+        return {}
+
+
+def _key(row: Mapping[str, Any]) -> Key:
+    return row["subject"], row["function"], row["dtype"]
+
+
+def _of_case(table: pd.DataFrame, subject: str, result: Result) -> pd.DataFrame:
+    names = table[["subject", "function", "dtype"]]
+    return table[(names == [subject, result.function, result.dtype]).all(axis=1)]
+
+
+def _overlay(run: Run, first: Result) -> dict[str, Any] | None:
+    """One case, and the run's other subjects on the same function and dtype."""
+    beside = (
+        r.subject for r in run.results if (r.function, r.dtype) == (first.function, first.dtype)
+    )
+    subjects, bins = [*dict.fromkeys([first.subject, *beside])][:_OVERLAID], run.bins
+    named = [(subject, _of_case(bins, subject, first)) for subject in subjects]
+    return chart.errors(named, formats.lookup(first.dtype))
+
+
+def _before_and_after(run: Run, result: Result, before: Run | Sequence[Entry]) -> Any:
+    if isinstance(before, Run):
+        old, new = (_of_case(each.bins, result.subject, result) for each in (before, run))
+    else:  # a baseline file has regions only
+        new, here = (
+            _of_case(run.regions, result.subject, result),
+            (entries.key_of(result), entries.device_of(result)),
+        )
+        kept = next((entry.regions for entry in before if (entry.key, entry.device) == here), {})
+        old = new[new["region"].isin(list(kept))].assign(worst_x=float("nan"))
+        regions = [kept[name] for name in old["region"]]
+        old = old.assign(
+            **{name: [getattr(each, name) for each in regions] for name in entries.FIGURES},
+            **{name: [each.faults.get(name, 0) for each in regions] for name in FAULTS},
+        )
+    return chart.errors([("after", new), ("before", old)], formats.lookup(result.dtype))
+
+
+def _names(points: Sequence[Point], by: str) -> list[str]:
+    if by != "version":
+        return [figures.revision(point) for point in points]
+    versions = [point.cell.versions for point in points]
+    every = [*dict.fromkeys(name for each in versions for name in each)]
+    shown = [name for name in every if len({each.get(name) for each in versions}) > 1] or every[:1]
+    return [", ".join(f"{name} {each.get(name, '-')[:24]}" for name in shown) for each in versions]

@@ -1,0 +1,69 @@
+"""The files that a subject needs on another machine: its own, and those that they name."""
+
+import ast
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ulpwatch.reference.errors import SubjectError
+from ulpwatch.subjects.base import Spec
+
+MOST_BYTES = 2**25
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+
+
+def of_subject(spec: Spec) -> dict[Path, bytes]:
+    start = absolute(spec.directory)
+    folders = [absolute(start / flag[2:]) for flag in spec.flags if flag.startswith("-I")]
+    if Path(spec.source).is_absolute():
+        return gather([Path(spec.source)], folders)
+    return gather(list(_modules(spec.source, start)) if spec.source else [], [start])
+
+
+def absolute(path: str | Path) -> Path:
+    """With `..` taken out, and links left in."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def gather(firsts: list[Path], folders: list[Path]) -> dict[Path, bytes]:
+    """Follows `#include` and `import` beside each file and in `folders`, and nowhere else."""
+    found: dict[Path, bytes] = {}
+    waiting, room = list(map(absolute, firsts)), MOST_BYTES
+    roots = [*(path.parent for path in waiting), *folders]
+    while waiting:
+        path = waiting.pop()
+        if path in found or not os.path.isfile(path):  # noqa: PTH113 (never raises)
+            continue
+        try:
+            room -= path.stat().st_size
+            if room < 0:
+                raise SubjectError(
+                    f"Its files are too large to send: the limit is {MOST_BYTES >> 20} MiB."
+                )
+            found[path] = path.read_bytes()
+        except OSError as error:
+            raise SubjectError(f"Cannot read {path}: {error.strerror}.") from None
+        if path.suffix == ".py":
+            waiting += _imports(path, found[path], roots)
+        else:
+            names = map(os.fsdecode, _INCLUDE.findall(found[path]))
+            waiting += (absolute(folder / n) for n in names for folder in (path.parent, *folders))
+    return found
+
+
+def _imports(path: Path, text: bytes, roots: list[Path]) -> Iterator[Path]:
+    with suppress(SyntaxError, ValueError, RecursionError):  # running it will say what is wrong
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                package, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
+                for root in path.parents[level - 1 : level] if level else roots:
+                    for alias in node.names:
+                        yield from _modules(f"{package}.{alias.name}".strip("."), root)
+
+
+def _modules(name: str, root: Path) -> Iterator[Path]:
+    for part in name.split("."):
+        root = root / part
+        yield from (Path(f"{root}.py"), root / "__init__.py")

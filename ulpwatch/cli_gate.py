@@ -1,0 +1,168 @@
+"""The commands that judge and report: `gate`, `init`, `compare` and `report`."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from ulpwatch.options import (
+    COULD_NOT_JUDGE,
+    Device,
+    Json,
+    Labels,
+    Store,
+    Timeout,
+    Workers,
+    labels_of,
+)
+from ulpwatch.reference.errors import UlpwatchError, UsageError
+
+if TYPE_CHECKING:
+    from ulpwatch.engine.gate.verdict import Verdict
+
+Suite = Annotated[Path, Option(metavar="FILE", help="The cases.")]
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")]
+Markdown = Annotated[Path | None, Option(metavar="FILE", help="Also write a pull-request comment.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained report.")]
+_SUITE = Path("ulpwatch.toml")
+
+
+def gate(
+    suite: Suite = _SUITE,
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="[default: ulpwatch.baseline.json, beside the suite]"),
+    ] = None,
+    update: Annotated[bool, Option("--update", help="Write the baseline for this device.")] = False,
+    device: Device = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    html: Html = None,
+    json: Json = False,
+    server: Annotated[
+        str | None, Option(metavar="URL", help="Publish the run there, with $ULPWATCH_TOKEN.")
+    ] = None,
+    label: Labels = None,
+    store: Store = None,
+    workers: Workers = None,
+    timeout: Timeout = None,
+) -> None:
+    """Exit 1 if a case is worse than its baseline or a budget, and 2 if it cannot be judged."""
+    from ulpwatch import terminal
+    from ulpwatch.engine import labels as origin
+    from ulpwatch.engine.gate import gating
+    from ulpwatch.engine.gate.verdict import Verdict
+    from ulpwatch.engine.models import checked_labels
+    from ulpwatch.engine.settings import Settings
+    from ulpwatch.engine.suite import load
+    from ulpwatch.reports import verdicts
+
+    settings = Settings.of(store=store, workers=workers, timeout=timeout)
+    labels = checked_labels(origin.describe(suite.parent) | labels_of(label))
+    try:
+        checks, baseline = load(suite, device), baseline or gating.beside(suite)
+        with terminal.progress_bar() as progress:
+            act = gating.update if update else gating.gate
+            done = act(checks, baseline, labels, settings, progress)
+    except UlpwatchError as error:  # the reports must say so too, or an old pass would stand
+        done = gating.Gated(Verdict(baseline=str(baseline or ""), problem=str(error)))
+
+    verdict = done.verdict
+    _emit(verdict, verdicts.headline(verdict, update), json, junit, markdown)
+    if html:
+        from ulpwatch.reports import offline
+
+        _write(html, offline.gated(verdict, done.run, done.known))
+    code = 0 if update and verdict.status == "fail" else verdict.exit_code
+    if server and done.run:
+        from ulpwatch.client import Client
+
+        try:
+            terminal.say(
+                f"Published: {Client(server, settings.token).publish(done.run)}", stderr=True
+            )
+        except UlpwatchError as error:
+            terminal.say(f"The run was not published. {error}", "red", stderr=True)
+            code = code or COULD_NOT_JUDGE
+    raise typer.Exit(code)
+
+
+def init(suite: Suite = _SUITE) -> None:
+    """Write a starter suite for the gate."""
+    if os.path.lexists(suite):
+        raise UsageError(f"{suite} exists already, and is left as it is.")
+    _write(suite, (files("ulpwatch") / "starter.toml").read_text())
+    print(f"Wrote {suite}. Name your kernels in it, then run: ulpwatch gate --update")
+
+
+def compare(
+    baseline: Annotated[str, Argument(help="The earlier run.")],
+    run: Annotated[str, Argument(help="The run to judge.")],
+    junit: Junit = None,
+    markdown: Markdown = None,
+    html: Html = None,
+    json: Json = False,
+    store: Store = None,
+) -> None:
+    """Judge one stored run against another, with the gate's rules and exit statuses."""
+    from ulpwatch.api import load_run
+    from ulpwatch.engine.gate import compare
+    from ulpwatch.reports import verdicts
+
+    before, after = load_run(baseline, store), load_run(run, store)
+    verdict = compare.runs(before, after)
+    _emit(verdict, verdicts.headline(verdict), json, junit, markdown)
+    if html:
+        from ulpwatch.reports import offline
+
+        _write(html, offline.report(after, before))
+    raise typer.Exit(verdict.exit_code)
+
+
+def report(
+    run: Annotated[str, Argument(help="A stored run's id, or `latest`.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The HTML file.")],
+    baseline: Annotated[
+        str | None, Option(metavar="RUN", help="Also compare it with this run.")
+    ] = None,
+    store: Store = None,
+) -> None:
+    """Write a run's pages as one file that works offline."""
+    from ulpwatch.api import load_run
+    from ulpwatch.reports import offline
+
+    before = load_run(baseline, store) if baseline else None
+    _write(output, offline.report(load_run(run, store), before))
+    print(f"Wrote {output}.")
+
+
+def _emit(
+    verdict: "Verdict", headline: str, json: bool, junit: Path | None, markdown: Path | None
+) -> None:
+    from ulpwatch import terminal
+    from ulpwatch.reports import ci
+
+    if json:
+        print(verdict.model_dump_json(indent=2))
+    elif verdict.cases:
+        terminal.show_verdict(verdict, headline)
+    if not verdict.cases:
+        terminal.say(f"Error: {verdict.problem}", stderr=True)
+    if junit:
+        _write(junit, ci.junit(verdict))
+    if markdown:
+        _write(markdown, ci.markdown(verdict, headline))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        _write(Path(summary), ci.markdown(verdict, headline), "a")
+
+
+def _write(path: Path, text: str, mode: str = "w") -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

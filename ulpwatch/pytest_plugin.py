@@ -1,0 +1,65 @@
+"""Runs a suite's cases as test items. pytest loads this in every project, so it imports late."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from ulpwatch.engine.gate.checks import Check
+    from ulpwatch.engine.gate.verdict import CaseVerdict
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ulpwatch")
+    group.addoption("--ulpwatch", action="store_true", help="gate each ulpwatch.toml that is found")
+    group.addoption("--ulpwatch-device", metavar="DEVICE", help="cpu or cuda[:N]")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    is_suite = file_path.suffix == ".toml" and "ulpwatch" in file_path.stem
+    if is_suite and (parent.config.option.ulpwatch or parent.session.isinitpath(file_path)):
+        return Suite.from_parent(parent, path=file_path)
+    return None
+
+
+class Suite(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        from ulpwatch.engine import suite
+        from ulpwatch.engine.gate import baseline, compare, gating
+        from ulpwatch.engine.settings import Settings
+        from ulpwatch.reference.errors import UlpwatchError
+
+        try:
+            checks = suite.load(self.path, self.config.option.ulpwatch_device)
+            known, settings = baseline.read(gating.beside(self.path)), Settings.of()
+        except UlpwatchError as error:
+            raise self.CollectError(str(error)) from None
+
+        def judge(check: "Check") -> "CaseVerdict":
+            return gating.judge([check], known, settings)[1][0]
+
+        for check in checks:
+            yield Case.from_parent(self, name="-".join(check.key), judge=partial(judge, check))
+        for gone in compare.vanished(known, {check.key for check in checks}):
+            yield Case.from_parent(self, name=gone.name.replace(" ", "-"), judge=gone.model_copy)
+
+
+class Case(pytest.Item):
+    def __init__(self, *, judge: Callable[[], "CaseVerdict"], **options: Any) -> None:
+        super().__init__(**options)
+        self._judge = judge
+
+    def runtest(self) -> None:
+        from ulpwatch.reports import verdicts
+
+        case = self._judge()
+        if case.status == "skipped":
+            pytest.skip(case.reason or "")
+        if case.status in ("worse", "unjudged"):
+            pytest.fail(f"{case.name}: {case.status}\n{verdicts.text(case)}", pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
