@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 FOLDERS := service reports engine subjects kernels reference
 TREE := build/tree
 
-.PHONY: help run test setup lint bench instructions wheels certify coefficients gpu-check constraints tree
+.PHONY: help run test test-slow gate setup lint bench instructions wheels certify coefficients gpu-check constraints tree
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -15,7 +15,13 @@ run: .venv/serving ## serve on PORT, with a first audit under way
 	$(BIN)/ulpwatch serve --port $(PORT) --first-audit
 
 test: setup ## run the tests
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
+
+test-slow: setup ## run the long tests: planted faults, kills, a cluster and installing
+	$(BIN)/pytest -m slow
+
+gate: .venv/serving ## gate our own kernels against ulpwatch.baseline.json
+	$(BIN)/ulpwatch gate --store build/store
 
 setup: .venv/everything tree ## install with every extra
 
