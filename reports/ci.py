@@ -26,7 +26,7 @@ def markdown(verdict: Verdict, headline: str) -> str:
 
 def _case(case: CaseVerdict) -> str:
     parts = [
-        f"**{case.status}** {_code(case.name)}" + f" on {_code(case.device)}" * bool(case.device)
+        f"**{case.status}** {_code(case.name)}" + f" on {_code(case.place)}" * bool(case.device)
     ]
     shown, more = verdicts.digest(case, _MOST_ROWS)
     if shown:

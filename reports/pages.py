@@ -73,7 +73,8 @@ class Pages(Views):
             rows: dict[tuple[str, str], dict[str, Any]] = {}
             for series in group:
                 rows.setdefault((series.subject, series.device), {})[series.dtype] = series.last
-            boards[function] = sorted(rows.items(), key=lambda row: _standing(row[1]))
+            shared = set.intersection(*map(set, rows.values()))
+            boards[function] = sorted(rows.items(), key=lambda row: _standing(row[1], shared))
         dtypes = [name for name in formats.FORMATS if any(s.dtype == name for s in leaders)]
         values = {
             "query": {"branch": branch},
@@ -99,6 +100,6 @@ def _paged(rows: Sequence[Any], query: Mapping[str, str], number: int) -> dict[s
     return {"rows": rows[:A_PAGE], "more": len(rows) > A_PAGE, "query": kept, "page": number}
 
 
-def _standing(points: Mapping[str, Any]) -> tuple[bool, float]:
-    cells = [point.cell for point in points.values()]
+def _standing(points: Mapping[str, Any], dtypes: set[str]) -> tuple[bool, float]:
+    cells = [points[name].cell for name in dtypes or points]
     return any(c.severity == "error" for c in cells), max(c.max_ulp or 0 for c in cells)

@@ -44,7 +44,7 @@ def digest(case: CaseVerdict, most: int = 8) -> tuple[list[Change], str]:
     shown = list(leading.values())[:most]
     rest = Counter(c.direction for c in case.changes) - Counter(c.direction for c in shown)
     listed = ", ".join(f"{count} {direction}" for direction, count in rest.items())
-    return shown, f"Other changes: {listed}." * bool(rest)
+    return shown, f"Further figures: {listed}." * bool(rest)
 
 
 def cells(change: Change) -> list[str]:
@@ -94,4 +94,5 @@ def text(case: CaseVerdict) -> str:
         + f". {each.remark}" * bool(each.remark)
         for each in shown
     ]
-    return "\n".join(filter(None, [case.reason, *lines, more, *advice(case)]))
+    estimate = "The figures are modelled." * (case.fidelity == "modelled")
+    return "\n".join(filter(None, [case.reason, *lines, more, *advice(case), estimate]))

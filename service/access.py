@@ -35,9 +35,9 @@ class Doorkeeper:
         self._rates = [limits.RateLimitItemPerMinute(rate) for rate in rates]
         self._limiter = limits.strategies.FixedWindowRateLimiter(limits.storage.MemoryStorage())
 
-    def admit(self, method: str, headers: Headers, address: str) -> bool:
+    def admit(self, writing: bool, headers: Headers, address: str) -> bool:
         """Raises HTTPException, or says whether the caller may write."""
-        writing, locked = method not in ("GET", "HEAD"), bool(self._write or self._read)
+        locked = bool(self._write or self._read)
         _same_site(headers, locked)
         given = _token(headers.get("authorization", ""))
         writer, reader = (

@@ -31,6 +31,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
     errors.BusyError: 429,
+    errors.StoreError: 503,
 }
 _MOST_BYTES, _MOST_WITH_SOURCE, _MOST_IN_A_RUN = 2**18, 2**22, 2**25
 _METHODS = ("GET", "HEAD", "POST", "DELETE")
@@ -106,9 +107,8 @@ class _Guard:
         most = _MOST_IN_A_RUN if path == "/api/v1/runs" else most
         try:
             if path != "/healthz":
-                request.state.may_write = self.keeper.admit(
-                    request.method, request.headers, address
-                )
+                writing = request.method not in ("GET", "HEAD") and path != "/api/v1/gate"
+                request.state.may_write = self.keeper.admit(writing, request.headers, address)
             if int(request.headers.get("content-length", 0)) > most:
                 raise HTTPException(
                     413, f"Content Too Large: the limit here is {most >> 10:,} KiB."

@@ -30,6 +30,7 @@ _PROBLEMS = {
     413: "The body is too large",
     422: "The request is not valid",
     429: "Too many requests, or the queue is full",
+    503: "The store cannot be written, or that run is damaged",
 }
 
 
@@ -53,7 +54,9 @@ def _problems(*codes: int) -> dict[int | str, dict[str, Any]]:
 def router(store: Store, queue: Queue, settings: ServiceSettings) -> APIRouter:
     # The guard checks tokens. This only tells the documentation page to offer one.
     bearer = [Depends(HTTPBearer(auto_error=False))] * bool(settings.token or settings.read_token)
-    api = APIRouter(prefix="/api/v1", responses=_problems(401, 403, 422, 429), dependencies=bearer)
+    api = APIRouter(
+        prefix="/api/v1", responses=_problems(401, 403, 422, 429, 503), dependencies=bearer
+    )
     missing, posted = _problems(404), _problems(400, 409, 413)
 
     @api.post("/jobs", status_code=202, tags=["jobs"], responses=posted)

@@ -1,9 +1,11 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
+import ulpwatch
 from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.subjects import registry
 
@@ -18,6 +20,21 @@ settings.load_profile("seeded")
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("ULPWATCH_STORE", str(tmp_path / "store"))
     return tmp_path / "store"
+
+
+@pytest.fixture(scope="session")
+def good_and_bad(tmp_path_factory):
+    """Two runs of one kernel. The second is worse on [1, 2), with the same maximum."""
+    folder, runs = tmp_path_factory.mktemp("pair"), []
+    for factor in (1, 1.01):
+
+        def kernel(x, factor=factor):
+            y = (0.5 * x * (1 + np.tanh(0.7978846 * (x + 0.044715 * x**3)))).astype(x.dtype)
+            return np.where((x >= 1) & (x < 2), y * x.dtype.type(factor), y)
+
+        runs.append(ulpwatch.audit(kernel, "gelu_tanh", "float32", range="-8:8", store=folder))
+    assert runs[0].results[0].max_ulp == runs[1].results[0].max_ulp
+    return runs
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -80,6 +81,18 @@ def audited(subject, function, dtype, **options):
                 while step := steps.send(value):
                     value = take(step)
     return results.result(outcome, results.sources(outcome.case))
+
+
+def copied(run, store, day, **labels):
+    """Store a run again, as if it was made on that day of January 2020."""
+    run_id, store = f"202001{day:02}-000000-{run.id[-8:]}", Path(store)
+    draft = shutil.copytree(run.folder, store / run_id)
+    manifest = json.loads((draft / "manifest.json").read_text())
+    manifest |= {"id": run_id, "created": f"2020-01-{day:02}T00:00:00+00:00", "labels": labels}
+    (draft / "manifest.json").write_text(json.dumps(manifest))
+    (store / "runs").mkdir(exist_ok=True)
+    draft.rename(store / "runs" / run_id)
+    return run_id
 
 
 def fault_counts(row):

@@ -179,7 +179,7 @@ def _item(name: str, text: str, style: str = "") -> None:
 def show_verdict(verdict: Verdict, headline: str) -> None:
     for case in verdict.cases:
         style = _STYLES.get(case.status, "")
-        say(f"{case.status:<9}{case.name}" + f" on {case.device}" * bool(case.device), style)
+        say(f"{case.status:<9}{case.name}" + f" on {case.place}" * bool(case.device), style)
         if case.reason:
             say(textwrap.indent(case.reason, " " * 9))
         shown, more = verdicts.digest(case)

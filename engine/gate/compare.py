@@ -52,7 +52,7 @@ def case(
     same = [each for each in known if each.key == entry.key]
 
     def verdict(status: CaseStatus, reason: str | None = None) -> CaseVerdict:
-        names = entry.model_dump(include={"subject", "function", "dtype", "device"})
+        names = entry.model_dump(include={"subject", "function", "dtype", "device", "fidelity"})
         return CaseVerdict(**names, status=status, reason=reason)
 
     if result.status != "ok":

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
 
+from ulpwatch.subjects.base import Fidelity
+
 Direction = Literal["worse", "noted", "better"]
 CaseStatus = Literal["unjudged", "worse", "better", "new", "same", "skipped"]
 Status = Literal["pass", "fail", "error"]
@@ -25,6 +27,7 @@ class CaseVerdict(BaseModel):
     function: str
     dtype: str
     device: str = ""
+    fidelity: Fidelity | None = None
     status: CaseStatus
     reason: str | None = None
     changes: list[Change] = Field(default=[], description="The worse ones first")
@@ -33,6 +36,10 @@ class CaseVerdict(BaseModel):
     @property
     def name(self) -> str:
         return f"{self.subject} {self.function} {self.dtype}"
+
+    @property
+    def place(self) -> str:
+        return self.device + ", modelled" * (self.fidelity == "modelled")
 
 
 class Verdict(BaseModel):

@@ -42,9 +42,9 @@ class History:
         return sorted(row[0] for row in rows)
 
     def series(self, filters: Mapping[str, str], limit: int, offset: int = 0) -> list[Series]:
-        """Those that stand regressed, and then the most recent."""
+        """Those that stand regressed, then those with a history, the most recent first."""
         test, values = _equal({name: filters.get(name, "") for name in FILTERS})
-        order = "first_bad IS NULL, last DESC, subject, function, dtype"
+        order = "first_bad IS NULL, runs = 1, last DESC, subject, function, dtype"
         return self._series(f"{test} ORDER BY {order} LIMIT ? OFFSET ?", *values, limit, offset)
 
     def one(self, series: str) -> Series:

@@ -63,6 +63,10 @@ class Series(BaseModel):
     last: Point
     first_bad: Point | None  # the earliest regression that the last run still has
 
+    @property
+    def place(self) -> str:
+        return self.device + ", modelled" * (self.last.cell.fidelity == "modelled")
+
 
 class Listing(BaseModel):
     id: str

@@ -17,7 +17,7 @@
     const floor = absolute ? top * 1e-10 : 0.01;
     const [low, high] = [Math.log10(floor), Math.log10(top)];
     const axis = {
-      type: "log", title: { text: title }, domain: [0, 0.89], exponentformat: "e", automargin: true,
+      type: "log", title: { text: title, standoff: 10 }, domain: [0, 0.89], exponentformat: "e", automargin: true,
       range: [low - 0.03 * (high - low), high + 0.06 * (high - low) + 0.1], dtick: Math.ceil((high - low) / 9),
     };
     return [axis, (value) => (value === null ? null : Math.max(value, floor))];
@@ -85,9 +85,8 @@
     for (const radio of figure.querySelectorAll("input")) {
       radio.checked ||= radio.value === address.searchParams.get("metric");
       radio.addEventListener("change", () => {
-        const next = new URL(location);
-        next.searchParams.set("metric", radio.value);
-        history.replaceState(null, "", next);
+        address.searchParams.set("metric", radio.value);
+        history.replaceState(null, "", address.search + location.hash);  // relative, to keep a token in the address
         draw(figure);
       });
     }

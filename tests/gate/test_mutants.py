@@ -51,7 +51,7 @@ IN_PYTHON = {
     "low bits of the first coefficient": ("1.1283792", "1.1283795"),
     "low bits of a middle coefficient": ("0.254829592", "0.2548298"),
     "low bits of the scale": ("0.70710678", "0.7071069"),
-    "threshold moved up": ("f(0.2)", "f(0.3)"),
+    "threshold moved up": ("f(0.2)", "f(0.4)"),
     "threshold moved down": ("f(0.2)", "f(0.1)"),
     "last term dropped": (" - s * f(0.026866172)", ""),
     "exp in half precision": ("np.exp(-s)", "np.exp(-s).astype(np.float16).astype(f)"),

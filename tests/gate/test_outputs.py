@@ -9,7 +9,21 @@ from markdown_it import MarkdownIt
 from ulpwatch.engine.gate.verdict import CaseVerdict, Change, Verdict
 from ulpwatch.reports import ci, verdicts
 
-PIECES = ["`", "```", "|", "\\", "\n", "\r", "\0", "\x1b", " ", "<img src=x>", "[a](b)", "]]>", "# a"]
+PIECES = [
+    "`",
+    "```",
+    "|",
+    "\\",
+    "\n",
+    "\r",
+    "\0",
+    "\x1b",
+    " ",
+    "<img src=x>",
+    "[a](b)",
+    "]]>",
+    "# a",
+]
 TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join)
 
 

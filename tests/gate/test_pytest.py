@@ -39,7 +39,9 @@ def pytest_in(folder, *options):
 def test_a_suite_runs_as_test_items(tmp_path):
     repository = Repository(tmp_path).write(cases=CASE.replace('"f16"', '["f16", "f8_e5m2"]'))
     repository.update()
-    (tmp_path / "k.py").write_text((tmp_path / "k.py").read_text().replace("return y", f"return {WORSE}"))
+    (tmp_path / "k.py").write_text(
+        (tmp_path / "k.py").read_text().replace("return y", f"return {WORSE}")
+    )
     done = pytest_in(tmp_path, "--ulpwatch")
     assert "1 failed, 1 passed" in done.stdout
     assert "worse: max ULP" in done.stdout

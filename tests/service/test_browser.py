@@ -3,14 +3,16 @@
 import os
 import re
 import shutil
+from urllib.parse import urlsplit
 
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import ulpwatch
-from tests.helpers import cli
-from tests.service.conftest import serving
+from tests.helpers import cli, copied
+from tests.service.conftest import LONG, TOKEN, serving, submit
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -29,37 +31,115 @@ def page():
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("pageerror", trouble.append)
         page.route(
-            lambda url: "//127.0.0.1:" not in url, lambda route: trouble.append(route.request)
+            lambda url: urlsplit(url).hostname not in ("127.0.0.1", None),
+            lambda route: trouble.append(route.request),
         )
         yield page
         browser.close()
-    assert trouble == []
+    # A test's server ends before its page does.
+    assert [each for each in trouble if "ERR_CONNECTION_REFUSED" not in str(each)] == []
 
 
-def test_from_an_empty_store_to_a_chart(page, store):
+@pytest.fixture
+def history(store, good_and_bad):
+    """Five commits, of which the third brings a regression."""
+    return [
+        copied(good_and_bad[day >= 3], store, day, branch="main", commit=f"commit{day}")
+        for day in range(1, 6)
+    ]
+
+
+def peaks(page):
+    expect(page.locator(".plot:visible .legendtext").first).to_be_visible()
+    lines = "plot => plot.data.filter(t => t.line).map(t => Math.max(...t.y))"
+    return page.locator(".plot:visible").evaluate(lines)
+
+
+@pytest.mark.slow
+def test_the_first_audit_appears_by_itself(page, store):
     with serving(store, "--first-audit") as client:
         page.goto(str(client.base_url))
         expect(page.get_by_role("progressbar")).to_be_visible()
         cells = page.locator(".matrix td")
-        expect(cells).to_have_count(24, timeout=280_000)  # the page reloads itself
+        expect(cells).to_have_count(24, timeout=280_000)
         expect(cells.first).to_contain_text("0 misrounded")
 
-        cells.nth(6).click()
-        expect(page.locator("#detail h2")).to_contain_text("gelu in float32")
-        expect(page.locator("#chart .legendtext")).to_have_text(["ulpwatch", "torch"])
-        peaks = page.evaluate("chart.data.filter(t => t.line).map(t => Math.max(...t.y))")
-        results = client.get(f"/api/v1/runs/{page.url.split('/')[-1].split('?')[0]}").json()[
-            "results"
-        ]
-        assert peaks == [results[2]["max_ulp"], results[14]["max_ulp"]]
+
+def test_from_the_form_to_a_case_by_keyboard_and_with_a_token(page, store):
+    with serving(store, token=TOKEN) as client:
+        page.goto(str(client.base_url.copy_with(username="me", password=TOKEN)))
+        expect(page.get_by_role("heading", name="No runs yet")).to_be_visible()
+        page.get_by_label("bfloat16").press("Space")
+        page.get_by_label("Commit label").fill("abc123")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("progressbar")).to_be_visible()
+        cells = page.locator(".matrix td a")
+        expect(cells).to_have_count(2, timeout=200_000)
+
+        cells.nth(1).press("Enter")
+        expect(page.locator("h1")).to_have_text("torch gelu float32")
+        expect(page.locator(".legendtext")).to_have_text(["torch", "ulpwatch"])
+        ours, torch = client.get("/api/v1/runs/latest").json()["results"]
+        assert peaks(page) == [torch["max_ulp"], ours["max_ulp"]]
         expect(page.get_by_role("cell", name="false_zero")).to_be_visible()
+        page.get_by_label("absolute").press("Space")
+        page.reload()
+        assert peaks(page)[0] == torch["max_abs"]
 
+        submit(client, LONG)
+        page.get_by_role("link", name="Runs").click()
+        page.get_by_role("link", name="libm on erfc").click()
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.get_by_text("It stored no run")).to_be_visible(timeout=30_000)
         page.get_by_role("link", name="API").click()
-        expect(page.get_by_text("/api/v1/jobs/{job_id}").first).to_be_visible()
+        expect(page.get_by_text("/api/v1/jobs/{job_id}").first).to_be_visible(timeout=30_000)
 
 
-def test_users_text_stays_text(page, store):
-    markup = "</script><img src=x><b>bold</b>"
+def test_from_a_trend_to_its_comparison(page, store, history):
+    with serving(store) as client:
+        page.goto(f"{client.base_url}/trends")
+        expect(page.locator("tbody tr")).to_contain_text("worse since commit3")
+        page.locator("tbody a").first.click()
+        expect(page.locator(".legendtext")).to_have_text(["all inputs", "+[2^0, 2^1)", "worse"])
+        trend, marker = page.url, page.locator(".subplot.xy2 .point").bounding_box()
+        page.mouse.move(x := marker["x"] + marker["width"] / 2, y := marker["y"] + 6)
+        expect(page.locator(".hovertext")).to_contain_text("commit3")
+        page.mouse.click(x, y)
+        expect(page).to_have_url(re.compile(f"baseline={history[1]}&run={history[2]}"))
+        expect(page.locator("tbody tr").first).to_contain_text("+[2^0, 2^1)")
+        expect(page.locator(".legendtext")).to_have_text(["after", "before"])
+
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.emulate_media(color_scheme="dark")
+        paths = ("", "leaderboard", "trends", "compare", "runs/latest", "runs/latest/cases/0")
+        for address in (
+            page.url,
+            f"{trend}?by=version",
+            *(f"{client.base_url}/{p}" for p in paths),
+        ):
+            assert page.goto(address).ok
+            assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_report_works_from_a_file(page, history, tmp_path):
+    file = tmp_path / "report.html"
+    assert cli("report", history[2], "--baseline", history[1], "--output", file).returncode == 0
+    page.goto(file.as_uri())
+    expect(page.locator(".legendtext:visible")).to_have_text(["after", "before"])
+    page.get_by_role("link", name="python:kernel").first.click()
+    assert peaks(page) == [ulpwatch.load_run(history[2]).results[0].max_ulp]
+    page.get_by_role("link", name="Trend").first.click()
+    expect(page.locator(".legendtext:visible")).to_contain_text(["+[2^0, 2^1)"])
+    addresses = page.locator("a").evaluate_all("links => links.map(a => a.getAttribute('href'))")
+    assert all(each.startswith(("#", "data:")) for each in addresses)
+    page.get_by_role("link", name="Run", exact=True).click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="worst.parquet").click()
+    assert pd.read_parquet(download.value.path()).equals(ulpwatch.load_run(history[2]).worst)
+
+
+def test_users_text_stays_text(page, store, tmp_path):
+    markup = "<!--<script></script><img src=x><i>it"
 
     def named(x, x2):
         return np.maximum(x + x2, 0)
@@ -68,14 +148,25 @@ def test_users_text_stays_text(page, store):
         raise ValueError(markup)
 
     named.__name__ = markup
-    run = ulpwatch.audit([named, fails], "add_gelu", "f32", range="1:1.5", labels={markup: markup})
+    run = ulpwatch.audit([named, fails], "add_gelu", "f32", range="1:1.5")
+    for day in (1, 2):
+        last = copied(run, store, day, **dict.fromkeys((markup, "branch", "commit"), markup))
+    cli("report", last, "--baseline", run.id, "-o", tmp_path / "report.html")
     with serving(store) as client:
-        page.goto(str(client.base_url))
+        page.goto(f"{client.base_url}/runs/{last}")
         expect(page.locator(".label").first).to_have_text(f"{markup}={markup}")
-        page.get_by_role("link", name=run.id).first.click()
-        expect(page.locator("#chart .legendtext")).to_have_text([f"python:{markup}"])
+        expect(page.locator(".legendtext")).to_have_text([f"python:{markup}"])
         expect(page.locator("p.finding.error")).to_contain_text(markup)
-        assert page.locator("img").count() == 0
+        trend = re.search(r"trends/\w+", client.get("/trends").text)[0]
+        paths = [f"?q={markup}", "leaderboard", "trends", trend, "compare"]
+        paths += [f"compare?baseline={run.id}&run={last}&case=0", f"runs/{last}/cases/1"]
+        for address in (
+            *(f"{client.base_url}/{p}" for p in paths),
+            f"file://{tmp_path}/report.html",
+        ):
+            page.goto(address)
+            assert markup[:30] in page.locator("body").text_content()
+            assert page.locator("img, i").count() == 0
 
 
 def test_a_suites_page_runs_none_of_its_files(page, store, tmp_path):
@@ -94,5 +185,5 @@ def test_a_suites_page_runs_none_of_its_files(page, store, tmp_path):
         cells = page.locator(".matrix td")
         expect(cells).to_have_text(["", re.compile("0 misrounded"), re.compile("8.389e6"), ""])
         cells.nth(2).click()
-        expect(page.locator("#detail h2")).to_contain_text("f.py:same in float32")
-        expect(page.locator("#detail pre")).to_contain_text("--subject c:a.c:f --flag=-DK=2)")
+        expect(page.locator("h1")).to_have_text("c:a.c:f f.py:same float32")
+        expect(page.locator(".brief code")).to_contain_text("--subject c:a.c:f --flag=-DK=2)")

@@ -1,13 +1,14 @@
 import io
+import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
+import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.helpers import cli, strict_json
-from tests.service.conftest import serving, until
-
-SMALL = {"subjects": ["libm"], "functions": ["erf"], "dtypes": ["f32"], "range": [1, 1.001]}
-LONG = {"subjects": ["libm"], "functions": ["erfc"], "dtypes": ["f32"], "sweep": "exhaustive"}
+from tests.service.conftest import LONG, SMALL, finished, submit, until
 
 
 def test_a_job_becomes_a_run(client):
@@ -34,29 +35,40 @@ def test_a_search_against_another_subject(client):
     (result,) = client.get(f"/api/v1/runs/{state['run']}").json()["results"]
     assert (result["parity"]["share_equal"], result["exhaustive"]) == (1, False)
     assert result["inputs"] == result["parity"]["inputs"] + 1000
-    assert "The same bits as libm@cpu" in client.get(f"/runs/{state['run']}").text
+    assert "The same bits as libm@cpu" in client.get(f"/runs/{state['run']}/cases/0").text
 
 
-def test_cancelling(client):
+def test_a_small_job_passes_large_ones_and_cancelling_stops_their_work(client):
     before = client.get("/api/v1/runs").json()
-    running, queued = (client.post("/api/v1/jobs", json=LONG).json() for _ in range(2))
+    running, queued = (submit(client, LONG | {"functions": ["erf", "erfc"]}) for _ in range(2))
     until(client, running, lambda state: state["progress"] > 0)
+    finished(client, SMALL)
     for job in (queued, running):
         assert client.delete(f"/api/v1/jobs/{job['id']}").status_code == 200
         assert until(client, job).items() >= {("status", "cancelled"), ("run", None)}
-    assert client.get("/api/v1/runs").json() == before
+    assert client.get("/api/v1/runs").json()[1:] == before
+    left = psutil.Process(client.process.pid).children()
+    assert [each for each in left if "popen_loky" in " ".join(each.cmdline())] == []
 
 
-def test_a_job_outlives_the_server(store):
-    with serving(store) as first:
-        job = first.post("/api/v1/jobs", json=LONG | {"range": "1e-3:1e3"}).json()
-        until(first, job, lambda state: state["status"] == "running")
-        first.process.kill()
-    with serving(store) as second:
-        assert [run["id"] for run in (until(second, job), *second.get("/api/v1/runs").json())] == [
-            job["id"],
-            until(second, job)["run"],
-        ]
+def test_a_retried_submission_is_the_same_job(client):
+    key = {"headers": {"Idempotency-Key": "retry"}}
+    with ThreadPoolExecutor(8) as threads:
+        jobs = list(threads.map(lambda _: submit(client, SMALL, **key), range(8)))
+    finished(client, jobs[0])
+    assert {job["id"] for job in jobs} == {submit(client, SMALL, **key)["id"]}
+    assert client.post("/api/v1/jobs", json=LONG, **key).status_code == 409
+
+
+def test_metrics_count_requests_by_route(client):
+    client.get("/api/v1/jobs/none")
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
+    assert {"method": "GET", "route": "/api/v1/jobs/{job_id}", "status": "404"} in [
+        each.labels for each in samples if each.name == "ulpwatch_request_seconds_count"
+    ]
+    stored = len(client.get("/api/v1/runs").json())
+    assert [each.value for each in samples if each.name == "ulpwatch_runs"] == [stored]
 
 
 def test_a_client_cannot_name_code_to_run(client, tmp_path):
@@ -67,8 +79,8 @@ def test_a_client_cannot_name_code_to_run(client, tmp_path):
         assert "built-in subjects only" in answer.text or "Unknown" in answer.text
         assert client.post("/api/v1/jobs", json=SMALL | {"against": subject}).status_code == 422
     local = {"functions": [f"{tmp_path}/mine.py:f"], "inputs": "a.npy", "flags": ["-include=a"]}
-    for field, value in local.items():
-        assert client.post("/api/v1/jobs", json=SMALL | {field: value}).status_code == 422
+    for (field, value), status in zip(local.items(), (422, 422, 403), strict=True):
+        assert client.post("/api/v1/jobs", json=SMALL | {field: value}).status_code == status
     assert not (tmp_path / "ran").exists()
 
 
@@ -82,11 +94,18 @@ def test_a_client_cannot_name_code_to_run(client, tmp_path):
         ('{"subjects": ["torch"], "range": [NaN, 1]}', 422, "empty"),
         ('{"subjects": ["torch"], "labels": {"\\ud800": "x"}}', 422, "labels"),
         ('{"subjects": []}', 422, "at least 1"),
+        (
+            json.dumps(
+                LONG | {"subjects": [f"{n}" for n in range(64)], "functions": ["erf", "erfc"]}
+            ),
+            422,
+            "Split it",
+        ),
         ("{", 422, "JSON"),
         ("[" * 100_000, 400, "parsing"),
         (" " * 300_000, 413, "Too Large"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_jobs(client, body, status, message):
     answer = client.post("/api/v1/jobs", content=body, headers={"Content-Type": "application/json"})

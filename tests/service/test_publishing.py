@@ -1,0 +1,66 @@
+"""Runs that were made elsewhere."""
+
+import io
+from base64 import b64encode
+
+import pytest
+
+from tests.gate.test_gate import WORSE, Repository
+from tests.helpers import cli, strict_json
+from ulpwatch.engine.store import TABLES
+
+
+def parcel(run, **tables):
+    def encoded(name):
+        file = io.BytesIO()
+        tables.get(name, lambda table: table)(getattr(run, name)).to_parquet(file)
+        return b64encode(file.getvalue()).decode()
+
+    return {"run": run.document.model_dump(), "tables": {n: encoded(n) for n in TABLES[1:]}}
+
+
+def test_the_gate_publishes_its_run_with_labels(client, tmp_path, monkeypatch):
+    repository = Repository(tmp_path).write()
+    repository.update()
+    monkeypatch.setenv("GITHUB_SHA", "1a2b3c")
+    done = repository.write(WORSE).run("--server", client.base_url, "--json")
+    assert (done.returncode, "Published" in done.stderr) == (1, True)
+    run = client.get(f"/api/v1/runs/{strict_json(done.stdout)['run']}").json()
+    assert run == strict_json(cli("runs", "latest", "--json").stdout)
+    assert run["labels"].items() >= {("commit", "1a2b3c"), ("gate", "fail")}
+
+
+def test_the_api_and_the_command_give_one_verdict(client, good_and_bad):
+    for run in (*good_and_bad, good_and_bad[0]):
+        assert client.post("/api/v1/runs", json=parcel(run)).status_code == 201
+    good, bad = (run.id for run in good_and_bad)
+    verdict = client.post("/api/v1/gate", json={"baseline": good, "run": bad}).json()
+    assert verdict["status"] == "fail"
+    assert verdict == strict_json(
+        cli("compare", good, bad, "--json", "--store", client.store).stdout
+    )
+    other = parcel(good_and_bad[0])
+    other["run"]["labels"] = {"a": "b"}
+    assert client.post("/api/v1/runs", json=other).status_code == 409
+
+
+@pytest.mark.parametrize(
+    ("head", "tables"),
+    [
+        ({"id": "../outside"}, {}),
+        ({"id": "29990101-000000-00000000", "created": "2999-01-01T00:00:00+00:00"}, {}),
+        ({"results": []}, {}),
+        ({"job": {}}, {}),
+        ({}, {"regions": lambda table: table.assign(max_ulp=0.5)}),
+        ({}, {"regions": lambda table: table[1:]}),
+        ({}, {"bins": lambda table: table.drop(columns="max_abs")}),
+        ({}, {"worst": lambda table: table.assign(x="text")}),
+        ({}, {"worst": lambda table: table.sample(5000, replace=True)}),
+    ],
+)
+def test_a_run_that_does_not_add_up_is_refused(client, good_and_bad, head, tables):
+    before, body = client.get("/api/v1/runs").json(), parcel(good_and_bad[0], **tables)
+    body["run"] |= head
+    answer = client.post("/api/v1/runs", json=body)
+    assert (answer.status_code, "not a valid run" in answer.text) == (422, True)
+    assert client.get("/api/v1/runs").json() == before
