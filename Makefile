@@ -14,10 +14,10 @@ help:
 run: .venv/serving ## serve on PORT, with a first audit under way
 	$(BIN)/ulpwatch serve --port $(PORT) --first-audit
 
-test: setup ## run the tests
+test: setup ## run the tests but the slow ones, in under five minutes
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
-test-slow: setup ## run the long tests: planted faults, kills, a cluster and installing
+test-slow: setup ## run the rest: whole sweeps, planted faults, kills, a cluster and installing
 	$(BIN)/pytest -m slow
 
 gate: .venv/serving ## gate our own kernels against ulpwatch.baseline.json

@@ -11,6 +11,7 @@ from ulpwatch.engine import suite
 from ulpwatch.reference.errors import UsageError
 
 
+@pytest.mark.slow
 def test_what_the_examples_show(vulkan):
     done = cli("audit", "--suite", "examples/ulpwatch.toml", "--device", "cpu", "--json", cwd=ROOT)
     assert (done.returncode, done.stderr) == (0, "")

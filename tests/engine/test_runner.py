@@ -47,6 +47,7 @@ CAUSES = {
 }
 
 
+@pytest.mark.slow
 def test_a_failing_subject_costs_only_its_case(tmp_path, store):
     (tmp_path / "subjects.py").write_text(SUBJECTS)
     subjects = [f"python:{tmp_path}/subjects.py:{name}" for name in (*CAUSES, "sound")]
@@ -83,6 +84,7 @@ def test_results_do_not_depend_on_the_workers():
     pd.testing.assert_frame_equal(one.bins, three.bins, check_exact=True)
 
 
+@pytest.mark.slow
 def test_a_subject_cannot_disturb_the_judge():
     """Each gives the outputs of `plain`, so each must get its figures."""
 

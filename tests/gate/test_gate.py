@@ -96,6 +96,7 @@ def test_a_failure_in_every_form(repository, tmp_path):
     assert "ULP, wrong" in cli(*command.split(), cwd=tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_the_baseline_is_the_same_at_any_worker_count(repository):
     repository.write(WORSE, CASE.replace('"f16"', '["f32", "bf16"]'))
     assert repository.run("--update", "--workers", 3).returncode == 0
@@ -121,6 +122,7 @@ def test_budgets_hold_whatever_the_baseline_says(repository):
     assert repository.gate().exit_code == 1
 
 
+@pytest.mark.slow
 def test_a_budget_counts_nans_unless_they_are_allowed(repository):
     repository.update()
     assert whats(repository.write(HOLED, CASE + "max_ulp = 1").gate()) >= {"nan", "nan budget"}
@@ -151,6 +153,7 @@ def test_each_device_has_its_own_entry(repository):
     assert repository.gate().exit_code == 0
 
 
+@pytest.mark.slow
 def test_torchs_instruction_set_is_part_of_the_device(repository):
     repository.write(cases='[[case]]\nsubject = "torch@cpu"\nfunction = "erf"\ndtype = "bf16"')
     repository.update()
@@ -158,6 +161,7 @@ def test_torchs_instruction_set_is_part_of_the_device(repository):
     assert (done.returncode, "DEFAULT" in done.stdout) == (2, True)
 
 
+@pytest.mark.slow
 def test_it_never_passes_by_measuring_nothing(repository, tmp_path):
     (tmp_path / "old.xml").write_text("<testsuites/>")
     done = repository.run("--junit", "old.xml")

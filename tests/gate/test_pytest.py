@@ -36,6 +36,7 @@ def pytest_in(folder, *options):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_suite_runs_as_test_items(tmp_path):
     repository = Repository(tmp_path).write(cases=CASE.replace('"f16"', '["f16", "f8_e5m2"]'))
     repository.update()

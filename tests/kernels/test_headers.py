@@ -57,6 +57,7 @@ def test_cubins(architecture):
     assert catalogue.program("gelu", FORMATS["bfloat16"]).code(architecture)[:4] == b"\x7fELF"
 
 
+@pytest.mark.slow
 def test_the_generator_reproduces_its_headers():
     for name, text in generate.headers().items():
         assert (INCLUDE / "ulpwatch" / name).read_text() == text

@@ -63,6 +63,7 @@ def test_a_registered_subject_keeps_its_path_private(locked):
     assert "private.c" not in str(result)
 
 
+@pytest.mark.slow
 def test_the_client_sends_source_and_prints_the_local_table(locked, tmp_path):
     (tmp_path / "inc").mkdir()
     (tmp_path / "inc/k.h").write_text("#define HALF 0.5f")

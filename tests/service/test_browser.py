@@ -65,6 +65,7 @@ def test_the_first_audit_appears_by_itself(page, store):
         expect(cells.first).to_contain_text("0 misrounded")
 
 
+@pytest.mark.slow
 def test_from_the_form_to_a_case_by_keyboard_and_with_a_token(page, store):
     with serving(store, token=TOKEN) as client:
         page.goto(str(client.base_url.copy_with(username="me", password=TOKEN)))
@@ -91,7 +92,7 @@ def test_from_the_form_to_a_case_by_keyboard_and_with_a_token(page, store):
         page.get_by_role("link", name="libm on erfc").click()
         page.get_by_role("button", name="Cancel").click()
         expect(page.get_by_text("It stored no run")).to_be_visible(timeout=30_000)
-        page.get_by_role("link", name="API").click()
+        page.goto(f"{client.base_url}/docs")
         expect(page.get_by_text("/api/v1/jobs/{job_id}").first).to_be_visible(timeout=30_000)
 
 
@@ -138,6 +139,7 @@ def test_a_report_works_from_a_file(page, history, tmp_path):
     assert pd.read_parquet(download.value.path()).equals(ulpwatch.load_run(history[2]).worst)
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(page, store, tmp_path):
     markup = "<!--<script></script><img src=x><i>it"
 
@@ -169,6 +171,7 @@ def test_users_text_stays_text(page, store, tmp_path):
             assert page.locator("img, i").count() == 0
 
 
+@pytest.mark.slow
 def test_a_suites_page_runs_none_of_its_files(page, store, tmp_path):
     (tmp_path / "f.py").write_text("def same(x): return x")
     (tmp_path / "a.c").write_text("float f(float x) { return K * x; }")

@@ -44,6 +44,7 @@ def kill(processes):
 
 
 @pytest.mark.parametrize("how", ["kill", "terminate"])
+@pytest.mark.slow
 def test_a_job_goes_on_without_redoing_its_finished_cases(store, tmp_path, subjects, how):
     calls, hold = tmp_path / "calls", tmp_path / "hold"
     hold.touch()
@@ -64,6 +65,7 @@ def test_a_job_goes_on_without_redoing_its_finished_cases(store, tmp_path, subje
     assert set(calls.read_text().split()) == {"float64"}
 
 
+@pytest.mark.slow
 def test_a_case_has_limits_of_time_and_memory(subjects, tmp_path):
     slow, greedy = (f"python:{tmp_path}/k.py:{name}" for name in ("slow", "greedy"))
     for subject, option, value in ((slow, "case-timeout", 1), (greedy, "memory-limit", 0.8)):
@@ -71,6 +73,7 @@ def test_a_case_has_limits_of_time_and_memory(subjects, tmp_path):
         assert (done.returncode, f"See --{option}" in done.stdout) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_one_job_and_harms_no_run(store, good_and_bad):
     kept = copied(good_and_bad[0], store, 1)
     with serving(store) as client:

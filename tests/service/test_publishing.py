@@ -19,6 +19,7 @@ def parcel(run, **tables):
     return {"run": run.document.model_dump(), "tables": {n: encoded(n) for n in TABLES[1:]}}
 
 
+@pytest.mark.slow
 def test_the_gate_publishes_its_run_with_labels(client, tmp_path, monkeypatch):
     repository = Repository(tmp_path).write()
     repository.update()

@@ -107,6 +107,7 @@ def test_a_missing_extra_gives_its_command(load, monkeypatch, subject, module):
         load(subject)
 
 
+@pytest.mark.slow
 def test_through_workers():
     import jax
 

@@ -11,6 +11,7 @@ from ulpwatch.reference.functions import FUNCTIONS
 from ulpwatch.subjects import registry
 
 
+@pytest.mark.slow
 def test_glibc_erff_on_every_input():
     (result,) = ulpwatch.audit("libm", "erf", "float32", "exhaustive", workers=2).results
     assert (result.inputs, result.exhaustive) == (2**32, True)
@@ -55,6 +56,7 @@ def test_each_torch_operator_is_the_function_named():
         assert "float8_e5m2" in narrow.reason
 
 
+@pytest.mark.slow
 def test_torch_callables(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import torch\n"
