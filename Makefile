@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 FOLDERS := service reports engine subjects kernels reference
 TREE := build/tree
 
-.PHONY: help run test test-slow gate setup lint bench instructions wheels certify coefficients gpu-check constraints tree
+.PHONY: help run test test-slow gate setup lint bench bench-service instructions wheels certify coefficients gpu-check constraints tree
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -33,6 +33,9 @@ lint: setup ## run ruff, strict mypy and the import layers
 
 bench: setup ## measure the auditor's speed and memory targets
 	$(BIN)/python benchmarks/speed.py
+
+bench-service: setup ## measure the pages, the API under load and a Dask cluster
+	$(BIN)/python benchmarks/serving.py
 
 instructions: setup ## compile every kernel for three GPUs, and count its instructions
 	$(BIN)/python benchmarks/instructions.py

@@ -5,70 +5,22 @@ It takes about ten minutes on two cores, and exits 1 if a target is missed. Name
 """
 
 import json
-import os
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import numpy as np
+from harness import CORES, EXHAUSTIVE, Figure, audit, command, main
 from mpmath import mp
 
-from ulpwatch.engine import environment, pool, sweeps
+from ulpwatch.engine import pool, sweeps
 from ulpwatch.engine.cases import Step
 from ulpwatch.engine.ledger import Ledger
 from ulpwatch.reference import formats, functions
 from ulpwatch.subjects import registry
-
-CORES = 2
-EXHAUSTIVE = ("--dtype", "float32", "--sweep", "exhaustive")
-
-
-class Figure(NamedTuple):
-    what: str
-    value: float
-    relation: str = ""
-    target: float = 0.0
-
-    @property
-    def missed(self) -> bool:
-        return {"": False, ">=": self.value < self.target, "<=": self.value > self.target}[
-            self.relation
-        ]
-
-    def __str__(self) -> str:
-        verdict = f"{self.relation} {self.target:g}  {'MISSED' if self.missed else 'met'}"
-        return f"{self.what:70} {self.value:8.2f}  {verdict if self.relation else ''}"
-
-
-class Finished(NamedTuple):
-    seconds: float
-    output: str
-    peak_gb: float  # of the largest process, workers included
-
-
-def command(*arguments: str, **variables: str) -> Finished:
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.PIPE, text=True, env=os.environ | variables
-    ) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {' '.join(arguments)}\n{output}")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Finished(time.perf_counter() - start, output, usage.ru_maxrss * unit / 1e9)
-
-
-def audit(*arguments: str, **variables: str) -> Finished:
-    with TemporaryDirectory() as store:
-        options = ("--device", "cpu", "--workers", str(CORES), "--store", store, "--json")
-        return command("-m", "ulpwatch", "audit", *arguments, *options, **variables)
 
 
 def whole_commands() -> Iterator[Figure]:
@@ -203,18 +155,23 @@ def shares() -> Iterator[Figure]:
         yield Figure(f"  {name}: {share:.2f} ns; times erf's", share / erf, "<=", 2)
 
 
-def main() -> int:
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    machine = environment.describe()
-    print(f"{CORES} cores of {machine['cpu']}, torch {machine['packages']['torch']}")
-    missed, parts = False, (whole_commands, emulation, first_use, searches, diagnosis, shares)
-    for part in (part for part in parts if part.__name__ in sys.argv[1:] or not sys.argv[1:]):
-        for figure in part():
-            print(figure, flush=True)
-            missed |= figure.missed
-    return int(missed)
+def gate() -> Iterator[Figure]:
+    for subject in ("ulpwatch", "torch"):
+        with TemporaryDirectory() as folder:
+            suite = Path(folder, "ulpwatch.toml")
+            suite.write_text(
+                f'[[case]]\nsubject = "{subject}@cpu"\nfunction = "gelu"\n'
+                'dtype = ["float16", "bfloat16", "float32"]'
+            )
+            arguments = ("-m", "ulpwatch", "gate", f"--suite={suite}", f"--store={folder}")
+            command(*arguments, "--update")
+            seconds = command(*arguments).seconds
+            size = suite.with_suffix(".baseline.json").stat().st_size
+        peer = audit(subject, "--function", "gelu", "--dtype", "f16,bf16,f32").seconds
+        yield Figure(f"gating {subject}'s gelu in three dtypes, s", seconds, "<=", 10)
+        yield Figure("  times an audit of the same", seconds / peer)
+        yield Figure("  its baseline, kB", size / 1000, "<=", 50)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(whole_commands, emulation, first_use, searches, diagnosis, gate, shares))

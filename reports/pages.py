@@ -9,7 +9,8 @@ from typing import Any
 
 from ulpwatch.engine import sweeps
 from ulpwatch.engine.gate import compare
-from ulpwatch.engine.history.queries import FILTERS, History
+from ulpwatch.engine.history.database import FILTERS
+from ulpwatch.engine.history.queries import History
 from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import NotFoundError, StoreError
 from ulpwatch.reports.links import Served

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ulpwatch.engine.history.background import Background
 from ulpwatch.engine.history.queries import History
 from ulpwatch.engine.models import complaints
 from ulpwatch.engine.store import Store
@@ -39,12 +40,13 @@ _METHODS = ("GET", "HEAD", "POST", "DELETE")
 
 def create(settings: ServiceSettings) -> FastAPI:
     store = Store(settings.store)
-    queue, history = Queue(store.root, settings.max_queue), History(store)
+    indexer = Background(store)
+    queue, history = Queue(store.root, settings.max_queue), History(store, indexer)
     meters = metrics.Metrics(store, queue)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with Dispatcher(queue, history, settings, meters).running():
+        with closing(indexer), Dispatcher(queue, history, settings, meters).running():
             yield
 
     app = FastAPIOffline(

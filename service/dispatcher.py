@@ -65,7 +65,7 @@ class Dispatcher:
                 pause = _AFTER_A_FAILURE
 
     def _index(self) -> float:
-        return 0.01 if self.history.catch_up(1.0) else 2.0
+        return 0.2 if self.history.catch_up(1.0) else 2.0
 
     def _take_turn(self, small: bool) -> float:
         # Servers that share a store take turns, so a job never runs twice at once.

@@ -8,6 +8,7 @@ from pathlib import Path
 from ulpwatch.reference.errors import StoreError
 
 _NAME = "index-1.sqlite"  # a release that changes the tables or the rules takes a new name
+FILTERS = ("subject", "function", "dtype", "device", "branch")
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS runs (
@@ -21,8 +22,11 @@ CREATE TABLE IF NOT EXISTS series (
     id TEXT PRIMARY KEY, subject TEXT, function TEXT, dtype TEXT, device TEXT, sweep TEXT,
     branch TEXT, repository TEXT, whole INTEGER, runs INTEGER, last TEXT, first_bad TEXT
 );
+CREATE INDEX IF NOT EXISTS series_in_order
+    ON series (first_bad IS NULL, runs = 1, last DESC, subject, function, dtype);
 CREATE INDEX IF NOT EXISTS series_by_branch ON series (branch);
-CREATE INDEX IF NOT EXISTS series_by_last ON series (last);
+CREATE INDEX IF NOT EXISTS series_by_case ON series (whole, subject, function, dtype, device, last);
+CREATE TABLE IF NOT EXISTS choices (name TEXT, value TEXT, last TEXT, PRIMARY KEY (name, value));
 CREATE TABLE IF NOT EXISTS points (
     series TEXT, run TEXT, number INTEGER, "commit" TEXT, cell TEXT, digest TEXT,
     move TEXT DEFAULT 'first', previous TEXT, changes TEXT DEFAULT '[]',

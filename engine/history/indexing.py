@@ -120,6 +120,11 @@ class _Writer:
             series, digest = _hash(json.dumps(key)), _hash(text)
             whole = not (result.range or result.sweep == "inputs")
             self._insert("series", id=series, whole=whole, **key)
+            self._db.executemany(
+                "INSERT INTO choices VALUES (?, ?, ?) "
+                "ON CONFLICT DO UPDATE SET last = max(last, excluded.last)",
+                [(name, key[name], run_id) for name in database.FILTERS],
+            )
             self._insert("entries", digest=digest, entry=text)
             cell, commit = Cell.of(result).model_dump_json(), labels.get("commit")
             self._insert(
@@ -174,7 +179,15 @@ class _Writer:
             "SELECT run, digest FROM points WHERE series = ? ORDER BY run DESC", [series]
         ).fetchone()
         if last is None:
-            db.execute("DELETE FROM series WHERE id = ?", [series])
+            for gone in db.execute(
+                "DELETE FROM series WHERE id = ? RETURNING *", [series]
+            ).fetchall():
+                for name in database.FILTERS:
+                    db.execute(
+                        "DELETE FROM choices WHERE name = :name AND value = :value "
+                        f"AND NOT EXISTS (SELECT 1 FROM series WHERE {name} = :value)",
+                        {"name": name, "value": gone[name]},
+                    )
             return
         regressions = db.execute(
             "SELECT bad.run, good.digest, bad.digest FROM points bad INDEXED BY regressions "

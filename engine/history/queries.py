@@ -1,4 +1,4 @@
-"""Reading the index. No query's time grows with the number of runs, but a search for rare words."""
+"""Reading the index. Only a search for rare words has to go through all of the runs."""
 
 import json
 import sqlite3
@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ulpwatch.engine.history import database
+from ulpwatch.engine.history.database import FILTERS
 from ulpwatch.engine.history.indexing import Indexer
 from ulpwatch.engine.history.records import Listing, Point, Series
 from ulpwatch.engine.store import Store
 from ulpwatch.reference.errors import NotFoundError
 
-FILTERS = ("subject", "function", "dtype", "device", "branch")
-_MOST_CHOICES = 200
+_MOST_CHOICES = 100
 
 
 class History:
-    def __init__(self, store: Store) -> None:
-        self.store, self.catch_up = store, Indexer(store).catch_up
+    def __init__(self, store: Store, indexer: Indexer | None = None) -> None:
+        self.store, self.catch_up = store, (indexer or Indexer(store)).catch_up
 
     def runs(self, words: str, branch: str, verdict: str, limit: int, offset: int) -> list[Listing]:
         wanted = words.lower().split()[:10]
@@ -35,8 +35,8 @@ class History:
     def choices(self, column: str) -> list[str]:
         """The most recently used values of one of the `FILTERS`."""
         rows = self._rows(
-            f"SELECT {column} FROM series WHERE {column} != '' GROUP BY 1 ORDER "
-            "BY max(last) DESC LIMIT ?",
+            "SELECT value FROM choices WHERE name = ? AND value != '' ORDER BY last DESC LIMIT ?",
+            column,
             _MOST_CHOICES,
         )
         return sorted(row[0] for row in rows)
@@ -67,7 +67,7 @@ class History:
         """The latest audit over all inputs of each case on each device."""
         test, values = _equal({"branch": branch})
         latest = (
-            f"SELECT id, max(last) FROM series WHERE whole AND {test} GROUP BY "
+            f"SELECT id, max(last) FROM series WHERE whole = 1 AND {test} GROUP BY "
             "subject, function, dtype, device"
         )
         return self._series(

@@ -4,6 +4,8 @@ import csv
 import io
 import shutil
 import tempfile
+import time
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 
 import ulpwatch
 from tests.helpers import cli, copied
+from ulpwatch.engine.history.background import Background
 from ulpwatch.engine.history.queries import History
 from ulpwatch.engine.store import Store
 from ulpwatch.reports import spreadsheet
@@ -51,6 +54,24 @@ def test_branches_are_apart_and_runs_are_found(store, good_and_bad):
     for filters in (("GELU next", "", ""), ("", "next", ""), ("", "", "failed")):
         assert [run.id for run in history.runs(*filters, 9, 0)] == [wanted]
     assert len(history.runs("%_sure", "", "", 9, 0)) == 1
+    assert history.choices("branch") == ["main", "next"]
+    history.store.delete([wanted])
+    history.catch_up(60)
+    assert (history.choices("branch"), history.choices("dtype")) == (["main"], ["float32"])
+
+
+def test_a_long_backlog_is_indexed_in_the_background(store, good_and_bad):
+    first = store / "runs" / copied(good_and_bad[0], store, 1)
+    for number in range(199):
+        shutil.copytree(first, first.with_name(f"20190101-000000-{number:08}"))
+    with closing(Background(Store(store))) as indexer:
+        history = History(Store(store), indexer)
+        assert history.catch_up(60) == 150
+        assert history.runs("", "", "", 1, 0)[0].id == first.name
+        while history.catch_up(60):
+            time.sleep(0.1)
+    assert seen(history) == (["same"] * 99, [None])
+    assert history.series({}, 1)[0].runs == 200
 
 
 def test_a_damaged_run_or_index_harms_nothing_else(store, good_and_bad):

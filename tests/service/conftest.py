@@ -12,8 +12,8 @@ TOKEN, READ_TOKEN = "write-" * 4, "read-" * 4
 
 
 @contextmanager
-def serving(store, *options, token=None, **more):
-    command = [sys.executable, "-m", "ulpwatch", "serve", "--port", "0", "--store", store, *options]
+def serving(store, *options, token=None, python=sys.executable, **more):
+    command = [python, "-m", "ulpwatch", "serve", "--port", "0", "--store", store, *options]
     command += ["--token", token] * bool(token)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **more) as process:
         try:
