@@ -54,8 +54,10 @@ gpu-check: tree ## on a machine with a GPU: check and time the kernels there
 wheels: $(BIN)/python ## fetch the one package that gpu-check needs beyond a usual GPU machine's
 	$(BIN)/python -m pip download --quiet --no-deps -c constraints.txt --dest wheels loky
 
+# torch's CUDA build pins NVRTC and Triton, and its CPU build does not. `===` checks the former.
 constraints: setup ## pin what .venv holds now
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+	$(INSTALL) --dry-run --ignore-installed -e '.[dev]' "torch===$$(sed -n 's/^torch==//p' constraints.txt)"
 
 # The source in its installed shape, for tools that cannot follow an editable install.
 tree:
