@@ -286,6 +286,7 @@ class Result(BaseModel):
     asked_device: str | None = Field(None, description="What the subject was told to run on")
     directory: str | None = Field(None, description="A suite's folder, where its paths start")
     source_sha256: str | None = Field(None, description="Of the subject's file")
+    includes_sha256: str | None = Field(None, description="Of what that includes or imports")
     function_sha256: str | None = Field(None, description="Of a user's function's file")
     inputs_sha256: str | None = Field(None, description="Of the file of inputs")
     versions: dict[str, str] = Field({}, description="Of the subject's compiler and libraries")

@@ -15,6 +15,7 @@ from ulpwatch.engine.tally import FAULTS, SUM_SCALE, Tally
 from ulpwatch.reference import formats, functions
 from ulpwatch.reference.custom import Custom
 from ulpwatch.reference.userfiles import sha256
+from ulpwatch.subjects import bundles
 from ulpwatch.subjects.base import Spec
 
 _FIGURES = ("max_ulp", "mean_ulp", "max_abs", "max_scaled_ulp")
@@ -30,6 +31,7 @@ def sources(case: Case) -> dict[str, Any]:
         "asked_device": spec.device,
         "directory": None if spec.directory in ("", ".") or spec.uploaded else spec.directory,
         "source_sha256": sha256(spec.source) if Path(spec.source).is_absolute() else None,
+        "includes_sha256": bundles.fingerprint(spec),
         "function_sha256": function.sha256 if isinstance(function, Custom) else None,
         "inputs_sha256": sha256(case.inputs),
     }

@@ -122,7 +122,8 @@ def provenance(result: Result) -> list[str]:
     ]
     facts += [f"signature {result.signature}"] * bool(result.signature)
     facts += [f"{name} {version[:40]}" for name, version in result.versions.items()]
-    hashes = {name: getattr(result, f"{name}_sha256") for name in ("source", "function", "inputs")}
+    files = ("source", "includes", "function", "inputs")
+    hashes = {name: getattr(result, f"{name}_sha256") for name in files}
     return facts + [f"{name} sha256 {digest[:12]}" for name, digest in hashes.items() if digest]
 
 

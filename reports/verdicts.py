@@ -82,7 +82,7 @@ def advice(case: CaseVerdict) -> list[str]:
     """For a case that got worse: what else changed, and how to see it."""
     if case.status != "worse":
         return []
-    changed = "; ".join(case.environment) or "no version, flag or source file"
+    changed = "; ".join(case.environment) or "no version, flag or source that is recorded"
     return [f"Changed: {changed}", *[f"Reproduce: {command(case)}"] * bool(command(case))]
 
 

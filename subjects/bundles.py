@@ -1,6 +1,7 @@
 """The files that a subject needs on another machine: its own, and those that they name."""
 
 import ast
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -20,6 +21,15 @@ def of_subject(spec: Spec) -> dict[Path, bytes]:
     if Path(spec.source).is_absolute():
         return gather([Path(spec.source)], folders)
     return gather(list(_modules(spec.source, start)) if spec.source else [], [start])
+
+
+def fingerprint(spec: Spec) -> str | None:
+    """Of the files beside the subject's own, wherever they lie. None if there are none."""
+    with suppress(SubjectError):
+        files = {} if spec.kind == "file:" else of_subject(spec)
+        others = sorted(data for path, data in files.items() if path != absolute(spec.source))
+        return hashlib.sha256(b"\0".join(others)).hexdigest() if others else None
+    return None
 
 
 def absolute(path: str | Path) -> Path:

@@ -137,6 +137,7 @@ def _environment(result: Result) -> dict[str, str]:
         "flags": " ".join(result.flags),
         "signature": result.signature,
         "source": (result.source_sha256 or "")[:12],
+        "included source": (result.includes_sha256 or "")[:12],
         "function's source": (result.function_sha256 or "")[:12],
     }
     return {name: facts[name] or "" for name in sorted(facts) if facts[name]}

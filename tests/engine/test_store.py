@@ -57,7 +57,10 @@ def test_format_version_1_opens_whole(old):
         == run.faults.query("fault == 'false_zero'")["count"].sum()
     )
     assert run.results[2].approximations[0].instruction == "ex2.approx.ftz.f32"
-    assert (run.results[2].flags, run.results[2].versions["nvrtc"]) == (["--fmad=true"], "13.5")
+    assert (run.results[2].flags, run.results[2].versions["nvrtc"]) == (["--fmad=true"], "13.0")
+    stored = pd.read_parquet(old / "summary.parquet")
+    assert set(stored) <= set(run.summary)
+    assert run.results[0].histogram == list(stored["histogram"][0]) != []
     assert run.regions["inputs"].sum() == run.bins["inputs"].sum() == run.summary["inputs"].sum()
     assert abs(run.worst["ulp_error"]).max() == run.summary["max_ulp"].max()
 

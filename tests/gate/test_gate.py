@@ -106,6 +106,14 @@ def test_the_baseline_is_the_same_at_any_worker_count(repository):
     assert repository.baseline.read_bytes() == written
 
 
+def test_a_failure_tells_of_a_changed_import(repository, tmp_path):
+    (tmp_path / "gain.py").write_text("GAIN = 1")
+    repository.write("y * GAIN\nfrom gain import GAIN").update()
+    (tmp_path / "gain.py").write_text("GAIN = 1.01")
+    (case,) = repository.gate().cases
+    assert (case.status, [line[:15] for line in case.environment]) == ("worse", ["included source"])
+
+
 def test_mended_faults_pass_though_the_maximum_rises(repository):
     repository.write(HOLED).update()
     verdict = repository.write("np.where(x > 100, x.dtype.type(0.99), y)").gate()
