@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -12,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ulpwatch.engine.history.background import Background
@@ -120,9 +121,18 @@ class _Guard:
         return RequestBodyLimitMiddleware(self.app, max_body_size=most)
 
 
+def _allowed(request: Request) -> Iterator[str]:
+    """Starlette names only the methods of a path's first route."""
+    for method in _METHODS:
+        scope = {**request.scope, "method": method}
+        if any(route.matches(scope)[0] == Match.FULL for route in request.app.routes):
+            yield method
+
+
 def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
+        headers = {"Allow": ", ".join(_allowed(request))} if status == 405 else headers
     elif isinstance(error, RequestValidationError):
         status, detail, headers = 422, complaints(error.errors()), None
         if isinstance(error.body, bytes):

@@ -1,8 +1,10 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import io
 import re
 import shlex
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -289,8 +291,13 @@ for command in _ELSEWHERE:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         app(prog_name="ulpwatch")
     except UlpwatchError as error:
         print(f"Error: {re.sub(_CONTROL, '?', str(error))}", file=sys.stderr)
+        sys.exit(COULD_NOT_JUDGE)
+    except Exception:  # our own fault. Python's exit status 1 would say that accuracy got worse.
+        traceback.print_exc()
         sys.exit(COULD_NOT_JUDGE)

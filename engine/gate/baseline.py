@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, StrictInt, ValidationError
 
 from ulpwatch.engine.gate.entries import Entry, Region
 from ulpwatch.engine.models import complaints
@@ -18,7 +18,7 @@ _MOST_BYTES = 2**26
 class _File(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    format_version: int
+    format_version: StrictInt
     columns: list[str]
     cases: list[Entry]
 
@@ -28,7 +28,8 @@ def read(path: Path) -> list[Entry]:
         if path.stat().st_size > _MOST_BYTES:
             raise UsageError("a baseline may have 64 MiB")
         document = json.loads(path.read_bytes())
-        if isinstance(document, dict) and document.get("format_version", 0) > FORMAT_VERSION:
+        version = document.get("format_version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
             raise UsageError("a newer ulpwatch wrote it. Upgrade to read it")
         cases = _File.model_validate(document).cases
     except FileNotFoundError:
@@ -38,7 +39,7 @@ def read(path: Path) -> list[Entry]:
     except json.JSONDecodeError as error:
         hint = " It holds a merge conflict." * ("\n<<<<<<<" in error.doc)
         raise UsageError(f"{path} is not JSON: {error}.{hint}") from None
-    except (OSError, ValueError, TypeError, RecursionError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     if len({(each.key, each.device) for each in cases}) < len(cases):
         raise UsageError(f"{path} has a case twice for one device. Remove one of the two.")

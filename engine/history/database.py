@@ -1,15 +1,16 @@
 """The index's tables."""
 
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ulpwatch.reference.errors import StoreError
 
-_NAME = "index-1.sqlite"  # a release that changes the tables or the rules takes a new name
 FILTERS = ("subject", "function", "dtype", "device", "branch")
 _SCHEMA = """
+-- Edition 1. Raise it when the gate's rules or the records change.
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT PRIMARY KEY, branch TEXT, gate TEXT, verdict TEXT, severity TEXT, damage TEXT,
@@ -36,6 +37,7 @@ CREATE INDEX IF NOT EXISTS points_by_run ON points (run);
 CREATE INDEX IF NOT EXISTS regressions ON points (series, run) WHERE move = 'worse';
 CREATE TABLE IF NOT EXISTS entries (digest TEXT PRIMARY KEY, entry TEXT);
 """
+_NAME = f"index-{zlib.crc32(_SCHEMA.encode()):08x}.sqlite"  # so another schema starts afresh
 
 
 @contextmanager

@@ -83,8 +83,9 @@ def test_a_failure_in_every_form(repository, tmp_path):
     repository.update()
     repository.write(WORSE)
     files = ("--junit", "out/a.xml", "--markdown", "a.md", "--html", "a.html")
-    done = repository.run(*files, env=os.environ | {"GITHUB_STEP_SUMMARY": "step.md"})
-    assert done.returncode == 1
+    variables = {"GITHUB_STEP_SUMMARY": "step.md", "PYTHONIOENCODING": "ascii"}
+    done = repository.run(*files, env=os.environ | variables)
+    assert (done.returncode, done.stderr) == (1, "")
     markdown, junit = (tmp_path / "a.md").read_text(), ElementTree.parse(tmp_path / "out/a.xml")
     assert (tmp_path / "step.md").read_text() == markdown
     assert junit.find("testsuite").get("failures") == "1"
@@ -223,7 +224,7 @@ def test_a_bad_suite(repository, text, message):
     [
         ("{\n<<<<<<< HEAD\n", "merge conflict"),
         ('{"format_version": 99}', "newer ulpwatch"),
-        ("[]", "not a baseline"),
+        ('{"format_version": "2"}', "not a baseline. format_version"),
         ("[" * 100_000, "Cannot read"),
     ],
     ids=range(4),

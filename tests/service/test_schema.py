@@ -9,9 +9,8 @@ import pytest
 from tests.helpers import copied
 from tests.service.conftest import serving
 
-# Not `positive_data_acceptance`: a schema cannot say which names and ranges go together.
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,"
-CHECKS += "response_headers_conformance,response_schema_conformance,negative_data_rejection"
+# A schema cannot say which names and ranges go together, and a cancelled job can still be read.
+NOT_OURS = "positive_data_acceptance,use_after_free"
 
 
 @pytest.mark.slow
@@ -23,7 +22,12 @@ def test_no_server_error_and_no_violation(store, good_and_bad, tmp_path):
         '"path.table" = { dictionary = "tables", probability = 0.5 }\n'
     )
     with serving(store, "--write-rate", "100000", stderr=subprocess.DEVNULL) as client:
-        command = [Path(sys.executable).with_name("schemathesis"), "run", "--checks", CHECKS]
+        command = [
+            Path(sys.executable).with_name("schemathesis"),
+            "run",
+            "--exclude-checks",
+            NOT_OURS,
+        ]
         command += [f"{client.base_url}/openapi.json", "--seed", "8", "--max-examples", "60"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
