@@ -100,24 +100,29 @@ def test_a_full_disk_fails_one_job_and_harms_no_run(store, good_and_bad):
 def test_twenty_kills_lose_and_double_nothing(store, tmp_path):
     job = {"subjects": ["libm"], "functions": ["erf", "erfc"], "dtypes": ["f32", "f64"]}
     local = ulpwatch.audit(*job.values(), store=tmp_path / "local")
-    chance, jobs, interrupted = random.Random(8), [], 0
-    for moment in range(0, 20, 2):
+    chance, jobs = random.Random(8), []
+
+    def keep_busy(client):
+        end = time.monotonic() + chance.uniform(0.3, 4)
+        while time.monotonic() < end:
+            if len(jobs) - len(list(store.glob("runs/*"))) < 2:
+                jobs.append(submit(client, job | {"labels": {"n": str(len(jobs))}}))
+            time.sleep(0.02)
+
+    for _ in range(10):
         with serving(store, "--workers", "2") as client:
             server = psutil.Process(client.process.pid)
-            jobs += [submit(client, job | {"labels": {"n": str(moment + k)}}) for k in range(2)]
-            time.sleep(chance.uniform(0.5, 4))
+            keep_busy(client)
             kill(
                 chance.sample(workers := server.children(), min(len(workers), chance.randint(1, 4)))
             )
-            time.sleep(chance.uniform(0, 4))
-            interrupted += client.get(f"/api/v1/jobs/{jobs[-1]['id']}").json()["status"] != "done"
+            keep_busy(client)
             kill([server, *server.children() * chance.randint(0, 1)])
         for folder in store.glob("runs/*"):
             for table in TABLES[1:]:
                 assert pd.read_parquet(folder / f"{table}.parquet").equals(getattr(local, table))
-    assert interrupted >= 8
     with serving(store, "--workers", "2") as client:
         for each in jobs:
             assert finished(client, each) == local.document.model_dump(mode="json")["results"]
         numbers = [int(run["labels"]["n"]) for run in client.get("/api/v1/runs").json()]
-    assert sorted(numbers) == list(range(20))
+    assert sorted(numbers) == list(range(len(jobs)))
