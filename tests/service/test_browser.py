@@ -128,6 +128,7 @@ def test_a_report_works_from_a_file(page, history, tmp_path):
     page.goto(file.as_uri())
     expect(page.locator(".legendtext:visible")).to_have_text(["after", "before"])
     page.get_by_role("link", name="python:kernel").first.click()
+    expect(page.locator("h1:visible")).to_have_text("python:kernel gelu_tanh float32")
     assert peaks(page) == [ulpwatch.load_run(history[2]).results[0].max_ulp]
     page.get_by_role("link", name="Trend").first.click()
     expect(page.locator(".legendtext:visible")).to_contain_text(["+[2^0, 2^1)"])
