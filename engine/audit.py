@@ -54,7 +54,7 @@ def perform_cases(
     store = Store(settings.store)
     cases = [case._replace(diagnose=settings.diagnose) for case in cases]
     with store.staging() as staging, settings.crew() as crew:
-        sources = list(map(results.sources, cases))  # before anyone edits them
+        sources = results.sources(cases)  # before anyone edits them
         where = crew.environment()
         same = json.dumps([where, sources])
         kept = journal.recall(same) if journal else {}

@@ -3,12 +3,11 @@
 import math
 import shlex
 from collections.abc import Iterator, Sequence
-from typing import get_args
 
 from ulpwatch.engine import models
 from ulpwatch.engine.cases import Case, Outcome
 from ulpwatch.engine.diagnosis import layout
-from ulpwatch.engine.diagnosis.found import Found, Severity, Stretch
+from ulpwatch.engine.diagnosis.found import Found, Stretch, gravity
 from ulpwatch.engine.models import Finding, Result, Witness
 from ulpwatch.reference import exact, formats
 
@@ -43,7 +42,7 @@ def witness(case: Case, x: float, x2: float, y: float) -> Witness:
 def derive(outcome: Outcome, result: Result) -> list[Finding]:
     found = [*layout.find(outcome.reports, outcome.case.fmt), *outcome.found]
     every = [*_unmodelled(outcome), *(_worded(outcome.case, each, result) for each in found)]
-    return sorted(every, key=lambda finding: -get_args(Severity).index(finding.severity))
+    return sorted(every, key=lambda finding: -gravity(finding.severity))
 
 
 def _unmodelled(outcome: Outcome) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from ulpwatch.engine.ledger import Ledger
 from ulpwatch.engine.sweeps import Hunt, Listed
 from ulpwatch.engine.tally import Part
 from ulpwatch.reference.definition import Function
-from ulpwatch.reference.formats import Floats, Format, Ordinals, widen
+from ulpwatch.reference.formats import Floats, Format, Ordinals
 
 _KEPT = 64
 
@@ -28,8 +28,8 @@ def run(
     ledger, random = Ledger(function, fmt, excused), np.random.PCG64([hunt.seed, hunt.number])
 
     def sizes(book: Ledger, ordinals: Ordinals) -> Floats:
-        x, *others = (widen(fmt.at(row)) for row in ordinals)
-        points = book.add_scattered(x, others[0] if others else None, ask(Listed(ordinals)))
+        inputs = Listed(ordinals)
+        points = book.add_scattered(*inputs.widened(fmt), ask(inputs))
         return np.nan_to_num(abs(points.scaled if hunt.by_scaled else points.error), nan=-1)
 
     # The sweep has counted the starting points already.

@@ -1,6 +1,7 @@
 """From a case's tally to its result and its rows in the run's tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -21,20 +22,25 @@ from ulpwatch.subjects.base import Spec
 _FIGURES = ("max_ulp", "mean_ulp", "max_abs", "max_scaled_ulp")
 
 
-def sources(case: Case) -> dict[str, Any]:
-    """What the case is made from, as fields of its result."""
-    spec, function = case.spec, case.function
-    return {
-        "flags": spec.flags,
-        "signature": spec.signature,
-        "nameless": spec.nameless,
-        "asked_device": spec.device,
-        "directory": None if spec.directory in ("", ".") or spec.uploaded else spec.directory,
-        "source_sha256": sha256(spec.source) if Path(spec.source).is_absolute() else None,
-        "includes_sha256": bundles.fingerprint(spec),
-        "function_sha256": function.sha256 if isinstance(function, Custom) else None,
-        "inputs_sha256": sha256(case.inputs),
-    }
+def sources(cases: Sequence[Case]) -> list[dict[str, Any]]:
+    """What each case is made from, as fields of its result. Cases often share their files."""
+    digest, fingerprint = cache(sha256), cache(bundles.fingerprint)
+
+    def of(case: Case) -> dict[str, Any]:
+        spec, function = case.spec, case.function
+        return {
+            "flags": spec.flags,
+            "signature": spec.signature,
+            "nameless": spec.nameless,
+            "asked_device": spec.device,
+            "directory": None if spec.directory in ("", ".") or spec.uploaded else spec.directory,
+            "source_sha256": digest(spec.source) if Path(spec.source).is_absolute() else None,
+            "includes_sha256": fingerprint(spec),
+            "function_sha256": function.sha256 if isinstance(function, Custom) else None,
+            "inputs_sha256": digest(case.inputs),
+        }
+
+    return list(map(of, cases))
 
 
 def result(outcome: Outcome, made_from: dict[str, Any]) -> Result:

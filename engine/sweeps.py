@@ -84,6 +84,11 @@ class Listed:
         with np.errstate(all="ignore"):
             return reduce(np.add, map(widen, self.inputs(fmt)))
 
+    def widened(self, fmt: Format) -> tuple[Floats, Floats | None]:
+        """x, and x2 if there is one."""
+        x, *others = map(widen, self.inputs(fmt))
+        return x, others[0] if others else None
+
     def extent(self, fmt: Format) -> Interval:
         where = self.where(fmt)
         return float(np.fmin.reduce(where)), float(np.fmax.reduce(where))

@@ -72,8 +72,7 @@ def replay(task: Task, excused: Sequence[str], inputs: Listed) -> Judged:
     from ulpwatch.engine.ledger import Ledger
 
     ledger = Ledger(task.definition, task.fmt, excused)
-    x, *others = map(widen, inputs.inputs(task.fmt))
-    ledger.add_scattered(x, others[0] if others else None, y)
+    ledger.add_scattered(*inputs.widened(task.fmt), y)
     return Judged(setting, ledger.part())
 
 

@@ -38,7 +38,7 @@ def gated(verdict: Verdict, run: Run | None, known: Sequence[Entry]) -> str:
 
 
 def _of_run(views: Views, run: Run) -> dict[str, View]:
-    cases = {f"case-{number}": views.case(run, number) for number in range(len(run.results))}
+    cases = {f"case-{number}": view for number, view in enumerate(views.cases(run))}
     return {"run": views.run(run), **cases}
 
 

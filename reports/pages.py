@@ -75,7 +75,7 @@ class Pages(Views):
             for series in group:
                 rows.setdefault((series.subject, series.device), {})[series.dtype] = series.last
             shared = set.intersection(*map(set, rows.values()))
-            boards[function] = sorted(rows.items(), key=lambda row: _standing(row[1], shared))
+            boards[function] = dict(sorted(rows.items(), key=lambda row: _standing(row[1], shared)))
         dtypes = [name for name in formats.FORMATS if any(s.dtype == name for s in leaders)]
         values = {
             "query": {"branch": branch},

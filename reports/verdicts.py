@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from ulpwatch.engine.gate.budgets import LIMITS
 from ulpwatch.engine.gate.entries import FIGURES
 from ulpwatch.engine.gate.verdict import CaseVerdict, Change, Verdict
 
@@ -49,7 +48,7 @@ def digest(case: CaseVerdict, most: int = 8) -> tuple[list[Change], str]:
 
 def cells(change: Change) -> list[str]:
     name, _, budget = change.what.partition(" ")
-    before, after = _sides(change, name in (*FIGURES, *LIMITS))
+    before, after = _sides(change, name in FIGURES)
     what = f"{_NAMES.get(name, name)} {budget}".strip()
     return [change.where, what, before, after, change.witness or ""]
 

@@ -1,6 +1,6 @@
 """The views that the server and a one-file report share. Jinja escapes all that it is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +10,10 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
+from ulpwatch.engine.diagnosis.found import gravity
 from ulpwatch.engine.findings import reproduce
 from ulpwatch.engine.gate import entries
-from ulpwatch.engine.gate.entries import Entry, Key
+from ulpwatch.engine.gate.entries import Entry, Key, Row
 from ulpwatch.engine.gate.verdict import Verdict
 from ulpwatch.engine.history.queries import History
 from ulpwatch.engine.history.records import Cell, Point, Series
@@ -24,9 +25,9 @@ from ulpwatch.reference.errors import NotFoundError, StoreError
 from ulpwatch.reports import chart, figures, verdicts
 from ulpwatch.reports.links import Served
 
+Rows = Callable[[Key], pd.DataFrame]
 POINTS = 200  # runs in one trend chart
 _WORST_SHOWN, _OVERLAID, _REGION_LINES, _COMPARED = 8, 6, 5, 4
-_SEVERITIES = ("error", "warning", "note", None)
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -59,27 +60,40 @@ class Views:
         """With a chart of one function and dtype: by default that of the gravest case."""
         past, numbered = self._past(run), list(enumerate(run.results))
 
-        def gravity(case: tuple[int, Result]) -> tuple[bool, bool, int, float]:
+        def rank(case: tuple[int, Result]) -> tuple[bool, bool, int, float]:
             number, result = case
             regressed = number in past and past[number][1].move == "worse"
-            severity = _SEVERITIES.index(Cell.of(result).severity)
+            severity = -gravity(Cell.of(result).severity)
             return result.status != "ok", not regressed, severity, -(result.max_scaled_ulp or 0)
 
-        ranked = sorted(numbered, key=gravity)
+        ranked = sorted(numbered, key=rank)
         fits = (r for _, r in ranked if function in (None, r.function) and dtype in (None, r.dtype))
         if (chosen := next(fits, None)) is None:
             raise NotFoundError(f"Run {run.id} has no such function and dtype.")
         found = [(n, r) for n, r in ranked if Cell.of(r).severity in ("error", "warning")]
         values = {"run": run, "past": past, "found": found, "chosen": chosen}
-        return self.view("run", f"Run {run.id}", **values, figure=_overlay(run, chosen))
+        figure = _overlay(run, chosen, _rows_by_case(run.bins))
+        return self.view("run", f"Run {run.id}", **values, figure=figure)
 
     def case(self, run: Run, number: int) -> View:
         if not 0 <= number < len(run.results):
             raise NotFoundError(f"Run {run.id} has no case {number}.")
+        return next(self.cases(run, [number]))
+
+    def cases(self, run: Run, numbers: Iterable[int] | None = None) -> Iterator[View]:
+        """By default all of them. The run's tables are read once."""
+        past, bins = self._past(run), _rows_by_case(run.bins)
+        worst = entries.by_case(run.rows("worst"))
+        for number in range(len(run.results)) if numbers is None else numbers:
+            rows = worst.get(entries.key_of(run.results[number]), [])
+            yield self._case(run, number, past.get(number), bins, rows)
+
+    def _case(
+        self, run: Run, number: int, past: tuple[Series, Point] | None, bins: Rows, rows: list[Row]
+    ) -> View:
         result = run.results[number]
-        rows = [row for row in run.rows("worst") if _key(row) == entries.key_of(result)]
         worst = [
-            row | {"inputs": entries.inputs(row), "command": reproduce(result, entries.inputs(row))}
+            dict(row, inputs=entries.inputs(row), command=reproduce(result, entries.inputs(row)))
             for row in rows[:_WORST_SHOWN]
         ]
         bounds = [f"{bound:,.0f}" for bound in BUCKETS[1:]]
@@ -91,8 +105,8 @@ class Views:
             number=number,
             result=result,
             formula=getattr(functions.FUNCTIONS.get(result.function), "formula", ""),
-            past=self._past(run).get(number),
-            figure=_overlay(run, result) if result.status == "ok" else None,
+            past=past,
+            figure=_overlay(run, result, bins) if result.status == "ok" else None,
             histogram=list(zip(names, result.histogram, strict=False)),
             worst=worst,
         )
@@ -144,33 +158,27 @@ class Views:
         return {}
 
 
-def _key(row: Mapping[str, Any]) -> Key:
-    return row["subject"], row["function"], row["dtype"]
+def _rows_by_case(table: pd.DataFrame) -> Rows:
+    places = table.groupby(["subject", "function", "dtype"]).indices
+    return lambda key: table.take(list(places.get(key, ())))
 
 
-def _of_case(table: pd.DataFrame, subject: str, result: Result) -> pd.DataFrame:
-    names = table[["subject", "function", "dtype"]]
-    return table[(names == [subject, result.function, result.dtype]).all(axis=1)]
-
-
-def _overlay(run: Run, first: Result) -> dict[str, Any] | None:
+def _overlay(run: Run, first: Result, bins: Rows) -> dict[str, Any] | None:
     """One case, and the run's other subjects on the same function and dtype."""
     beside = (
         r.subject for r in run.results if (r.function, r.dtype) == (first.function, first.dtype)
     )
-    subjects, bins = [*dict.fromkeys([first.subject, *beside])][:_OVERLAID], run.bins
-    named = [(subject, _of_case(bins, subject, first)) for subject in subjects]
+    subjects = [*dict.fromkeys([first.subject, *beside])][:_OVERLAID]
+    named = [(subject, bins((subject, first.function, first.dtype))) for subject in subjects]
     return chart.errors(named, formats.lookup(first.dtype))
 
 
 def _before_and_after(run: Run, result: Result, before: Run | Sequence[Entry]) -> Any:
+    key = entries.key_of(result)
     if isinstance(before, Run):
-        old, new = (_of_case(each.bins, result.subject, result) for each in (before, run))
+        old, new = (_rows_by_case(each.bins)(key) for each in (before, run))
     else:  # a baseline file has regions only
-        new, here = (
-            _of_case(run.regions, result.subject, result),
-            (entries.key_of(result), entries.device_of(result)),
-        )
+        new, here = _rows_by_case(run.regions)(key), (key, entries.device_of(result))
         kept = next((entry.regions for entry in before if (entry.key, entry.device) == here), {})
         old = new[new["region"].isin(list(kept))].assign(worst_x=float("nan"))
         regions = [kept[name] for name in old["region"]]

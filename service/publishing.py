@@ -111,7 +111,8 @@ def _check_whole(run: Run) -> None:
             result.misrounded or 0,
         ):
             raise UsageError(f"The figures of case {number} are not those of its regions.")
-        views.case(run, number)
+    for _ in views.cases(run):  # each must render
+        pass
     views.run(run)
     compare.runs(run, run)
     run.document.model_dump_json()

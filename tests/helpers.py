@@ -80,7 +80,7 @@ def audited(subject, function, dtype, **options):
             with suppress(StopIteration):
                 while step := steps.send(value):
                     value = take(step)
-    return results.result(outcome, results.sources(outcome.case))
+    return results.result(outcome, *results.sources([outcome.case]))
 
 
 def copied(run, store, day, **labels):

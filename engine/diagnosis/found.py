@@ -1,11 +1,16 @@
 """A finding as a worker reports it: in numbers, before it is put into a result's words."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 Severity = Literal["note", "warning", "error"]
 GROSS = 2.0**-6
 """An output that is off by this share of the true value, or of 1, would be seen by any test."""
+
+
+def gravity(severity: Severity | None) -> int:
+    """0 for no finding, and more for a graver one."""
+    return (None, *get_args(Severity)).index(severity)
 
 
 class Stretch(NamedTuple):

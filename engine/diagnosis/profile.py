@@ -14,8 +14,9 @@ from ulpwatch.engine.diagnosis.found import GROSS, Found, Severity, Stretch
 from ulpwatch.engine.points import Mask, Points
 from ulpwatch.engine.sweeps import Listed, Span
 from ulpwatch.engine.tally import Tally
+from ulpwatch.reference import oracle
 from ulpwatch.reference.definition import Function
-from ulpwatch.reference.formats import Floats, Format, Ordinals, widen
+from ulpwatch.reference.formats import Floats, Format, Ordinals
 
 Ask = Callable[[Listed], Floats]
 Test = Callable[[Points], Mask]
@@ -206,5 +207,5 @@ def _thinned(sample: Listed, fmt: Format, bins: Tally) -> Listed:
 
 
 def _judged(function: Function, fmt: Format, ordinals: Ordinals, y: Floats) -> Points:
-    x, *others = (widen(fmt.at(row)) for row in ordinals)
-    return Points.judged(function, fmt, x, others[0] if others else np.full(len(x), -0.0), y)
+    x, x2 = Listed(ordinals).widened(fmt)
+    return Points.judged(function, fmt, x, oracle.second_input(x, x2), y)

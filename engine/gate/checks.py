@@ -49,7 +49,7 @@ def measure(
     if not checks:
         return []
     plans = [[check.case, *_further(check)] for check in checks]
-    sources = [results.sources(check.case) for check in checks]
+    sources = results.sources([check.case for check in checks])
     every = [case for plan in plans for case in plan]
     with pool.local(settings.workers, settings.limits) as crew:
         done = iter(runner.run(every, crew, progress, settings.case_timeout))

@@ -102,7 +102,7 @@ def measured(
 
 def of_run(run: Run, witnesses: bool = True) -> Iterator[Measured]:
     regions, faults = (
-        _by_case(run.rows(t) if wanted else [])
+        by_case(run.rows(t) if wanted else [])
         for t, wanted in (("regions", True), ("faults", witnesses))
     )
     version = run.document.environment.get("standard_sweep_version")
@@ -111,7 +111,7 @@ def of_run(run: Run, witnesses: bool = True) -> Iterator[Measured]:
         yield measured(result, version, regions.get(key, ()), faults.get(key, ()))
 
 
-def _by_case(rows: Iterable[Row]) -> dict[Key, list[Row]]:
+def by_case(rows: Iterable[Row]) -> dict[Key, list[Row]]:
     groups: dict[Key, list[Row]] = {}
     for row in rows:
         groups.setdefault((row["subject"], row["function"], row["dtype"]), []).append(row)

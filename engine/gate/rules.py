@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from ulpwatch.engine.diagnosis.found import Severity
+from ulpwatch.engine.diagnosis.found import gravity
 from ulpwatch.engine.gate.entries import DIGITS, FIGURES, Entry, Region
 from ulpwatch.engine.gate.verdict import CaseStatus, Change, Direction
 from ulpwatch.engine.tally import FAULTS, UNMEASURED
 
 PROBED = ("layout_dependent", "nondeterministic", "unwritten")
-_SEVERITIES = (None, *get_args(Severity))
 _LAST_DIGIT = 1.5 * 10.0 ** (1 - DIGITS)
 _BLOCK_DOUBT = 1e-4  # ULP. The fast pass over float32 cuts its blocks by the outputs that it sees.
 
@@ -76,7 +75,7 @@ def _listed(before: Entry, after: Entry, terms: Terms) -> Iterator[Change]:
     for kind in sorted({*before.findings, *after.findings}):
         old, now = before.findings.get(kind), after.findings.get(kind)
         if old != now:
-            graver = _SEVERITIES.index(now) > _SEVERITIES.index(old)
+            graver = gravity(now) > gravity(old)
             gated = kind in PROBED and kind not in terms.allow
             direction: Direction = "noted" if not gated else "worse" if graver else "better"
             sides = [each and f"{kind} ({each})" for each in (old, now)]

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from ulpwatch.engine.diagnosis.found import gravity
 from ulpwatch.engine.gate import entries, rules
 from ulpwatch.engine.gate.entries import Entry
 from ulpwatch.engine.gate.verdict import Change
@@ -104,9 +105,7 @@ class _Writer:
             branch=labels.get("branch", ""),
             gate=gate,
             verdict=gate or "first",
-            severity=next(
-                (each for each in ("error", "warning", "note") if each in severities), None
-            ),
+            severity=max(severities, key=gravity, default=None),
             words=" ".join([run_id, *names, *(f"{k}={v}" for k, v in labels.items())]).lower(),
             head=run.document.model_dump_json(exclude={"results", "environment"}),
         )
