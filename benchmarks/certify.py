@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from ulpwatch import terminal
 from ulpwatch.engine.audit import perform
-from ulpwatch.engine.models import Job
-from ulpwatch.engine.settings import Settings
+from ulpwatch.engine.execution.settings import Settings
+from ulpwatch.engine.model.job import Job
 from ulpwatch.kernels import catalogue
 from ulpwatch.reference import formats, functions
 
@@ -18,7 +18,7 @@ from ulpwatch.reference import formats, functions
 def main() -> int:
     job = Job.of(
         subjects=["ulpwatch"],
-        functions=[name for name in catalogue.NAMES if functions.lookup(name).inputs == 1],
+        functions=[name for name in catalogue.NAMES if functions.lookup(name).form.ordered],
         dtypes=[name for name, fmt in formats.FORMATS.items() if fmt.bits <= 32],
         sweep="exhaustive",
     )

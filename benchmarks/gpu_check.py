@@ -15,14 +15,18 @@ from typing import Any
 import numpy as np
 
 from ulpwatch import kernels
-from ulpwatch.engine import pool, runner, sweeps, tally
-from ulpwatch.engine.cases import Case
+from ulpwatch.engine.execution import executors, runner
+from ulpwatch.engine.inputs import sweeps
+from ulpwatch.engine.model import tally
+from ulpwatch.engine.model.case import Case
 from ulpwatch.kernels import arrays, catalogue, gpu, nvrtc
-from ulpwatch.reference import functions
+from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import UnsupportedError
-from ulpwatch.reference.formats import FORMATS, WIDE, Format, widen
-from ulpwatch.subjects import cupy as cupy_subject
-from ulpwatch.subjects import nvidia, registry
+from ulpwatch.reference.formats import FORMATS, WIDE, Format
+from ulpwatch.subjects import registry
+from ulpwatch.subjects.libraries import cupy as cupy_subject
+from ulpwatch.subjects.libraries import nvidia, offers
+from ulpwatch.subjects.memory import CudaMemory
 
 RESULT = Path("gpu-check.json")
 BUFFER_BYTES = 2**29  # ten times an H100's L2 cache
@@ -38,19 +42,18 @@ Row = dict[str, Any]
 
 
 def differing(a: Any, b: Any) -> int:
-    """How many outputs have other bits, all NaNs being equal."""
-    a, b = widen(a), widen(b)
-    return int(np.count_nonzero((a.view("u8") != b.view("u8")) & ~(np.isnan(a) & np.isnan(b))))
+    return len(formats.differing(np.ravel(a), np.ravel(b)))
 
 
 def same_bits() -> Iterator[Row]:
     for name in catalogue.NAMES:
         for fmt in FORMATS.values():
-            program = catalogue.program(name, fmt)
+            program, memory = catalogue.program(name, fmt), CudaMemory(0, fmt)
             sweep, wrong = sweeps.plan(functions.lookup(name), fmt, "standard", None), 0
             for chunk in sweep.chunks:
-                inputs = chunk.inputs(fmt)
-                wrong += differing(gpu.run(program, 0, *inputs), arrays.emulate(program, *inputs))
+                inputs = chunk.arrays(fmt)
+                y = memory.get(gpu.run(program, *map(memory.put, inputs)))
+                wrong += differing(y, arrays.emulate(program, *inputs))
             row = {"function": name, "dtype": fmt.name, "inputs": sweep.size, "differing": wrong}
             yield {**row, "ok": wrong == 0}
 
@@ -104,39 +107,39 @@ def other_sources() -> Iterator[Row]:
         except UnsupportedError as error:  # an extra that this machine lacks
             yield {**row, "skipped": str(error), "ok": True}
             continue
-        apart = int(abs(native.run(x).view("i4") - emulated.run(x).view("i4")).max())
-        fidelity = emulated.setting.fidelity
+        apart = int(abs(native.from_host(x).view("i4") - emulated.from_host(x).view("i4")).max())
+        fidelity = emulated.runtime.fidelity
         ok = apart <= (0 if fidelity == "exact" else 16)
         yield {**row, "fidelity": fidelity, "most_ulp_apart": apart, "ok": ok}
 
 
 def audits() -> Iterator[Row]:
     """Our float32 kernels on every input, NVIDIA's functions beside their model, and CuPy's."""
-    ours = [name for name in catalogue.NAMES if functions.lookup(name).inputs == 1]
+    ours = [name for name in catalogue.NAMES if functions.lookup(name).form.ordered]
     wanted = [("ulpwatch@cuda", name, "float32", "exhaustive") for name in ours]
     wanted += [
         (subject, name, dtype, "standard")
-        for name in nvidia.ROUTINES
+        for name in nvidia.OFFERS
         for dtype in ("float32", "float64")
         for subject in ("cuda@cuda", "cuda@cpu")
     ]
-    wanted += [("cupy@cuda", name, "float32", "standard") for name in cupy_subject.UFUNCS]
+    wanted += [("cupy@cuda", name, "float32", "standard") for name in cupy_subject.OFFERS]
     cases = [
         Case(registry.parse(subject), functions.lookup(name), FORMATS[dtype], sweep)
         for subject, name, dtype, sweep in wanted
     ]
-    with pool.local() as crew:
-        outcomes = runner.run(cases, crew)
+    with executors.local() as executor:
+        outcomes = runner.run(cases, executor)
     for names, outcome in zip(wanted, outcomes, strict=True):
         row: Row = dict(zip(("subject", "function", "dtype", "sweep"), names, strict=True))
-        if outcome.setting is None or outcome.status != "ok":
-            yield {**row, "reason": outcome.reason, "ok": False}
+        if outcome.subject.runtime is None or outcome.subject.status != "ok":
+            yield {**row, "reason": outcome.subject.reason, "ok": False}
             continue
         total = tally.total(outcome.bins)
         misrounded, faults = int(total["misrounded"]), int(total["faults"]["count"].sum())
         yield {
             **row,
-            "fidelity": outcome.setting.fidelity,
+            "fidelity": outcome.subject.runtime.fidelity,
             "max_ulp": float(total["max_ulp"]),
             "misrounded": misrounded,
             "faults": faults,
@@ -161,19 +164,19 @@ def throughput(name: str, fmt: Format) -> Row:
     """GB/s of the bytes that the function must read and write, on typical inputs."""
     import torch
 
-    from ulpwatch.subjects import pytorch
+    from ulpwatch.subjects.libraries import pytorch
 
     function, count = functions.lookup(name), BUFFER_BYTES * 8 // fmt.bits
     x = torch.randn(count, device="cuda")
     x = (x.erf() * 0.99 if name == "erfinv" else x).to(getattr(torch, fmt.name))
-    inputs, y = [x, x.clone()][: function.inputs], torch.empty_like(x)
-    gigabytes = BUFFER_BYTES * (function.inputs + 1) / 1e9
+    inputs, y = [x.clone() for _ in function.arguments], torch.empty_like(x)
+    gigabytes = BUFFER_BYTES * (len(inputs) + 1) / 1e9
     ours = gigabytes / seconds(partial(getattr(kernels, name), *inputs))
     copy = 2 * BUFFER_BYTES / 1e9 / seconds(partial(y.copy_, x))
     theirs = None
     if fmt.name in WIDE:
-        operator = pytorch.built_in(function)[0]
-        if function.derivative_of is not None:  # time the backward op, not the making of its ones
+        operator = offers.choose("torch", pytorch.OFFERS, function)[0]
+        if function.forward is not None:  # time the backward op, not the making of its ones
             form = "tanh" if "tanh" in name else "none"
             operator = partial(torch.ops.aten.gelu_backward, x, approximate=form)
         theirs = gigabytes / seconds(partial(operator, *inputs))

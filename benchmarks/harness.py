@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from ulpwatch.engine import environment
+from ulpwatch.engine.execution import environment
 
 CORES = 2
 EXHAUSTIVE = ("--dtype", "float32", "--sweep", "exhaustive")

@@ -22,7 +22,7 @@ import numpy as np
 from harness import CORES, EXHAUSTIVE, Figure, audit, main
 
 import ulpwatch
-from ulpwatch.engine.store import TABLES, Run, Store, new_id
+from ulpwatch.engine.storage.store import TABLES, Run, Store, new_id
 
 CLIENTS, SECONDS = 50, 20
 

@@ -16,9 +16,11 @@ import numpy as np
 from harness import CORES, EXHAUSTIVE, Figure, audit, command, main
 from mpmath import mp
 
-from ulpwatch.engine import pool, sweeps
-from ulpwatch.engine.cases import Step
-from ulpwatch.engine.ledger import Ledger
+from ulpwatch.engine.execution import executors
+from ulpwatch.engine.execution.steps import Step
+from ulpwatch.engine.inputs import sweeps
+from ulpwatch.engine.inputs.batches import Batch
+from ulpwatch.engine.judging.builder import TallyBuilder
 from ulpwatch.reference import formats, functions
 from ulpwatch.subjects import registry
 
@@ -86,39 +88,41 @@ def diagnosis() -> Iterator[Figure]:
         yield Figure(what, 100 * (with_ / without - 1), "<=", 25)
 
 
-def own_seconds(name: str, dtype: str, chunks: tuple[sweeps.Batch, ...]) -> float:
+def own_seconds(name: str, dtype: str, chunks: tuple[Batch, ...]) -> float:
     """In a worker: the time that its chunks take, less the time inside the subject."""
     function, fmt = functions.lookup(name), formats.lookup(dtype)
     kernel = registry.adapter("torch").load(registry.parse("torch@cpu"), function, fmt)
     own = 0.0
     for number, chunk in enumerate((next(chunks[0].split(4096)), *chunks)):  # the first warms up
         start, theirs = time.perf_counter(), 0.0
-        ledger = Ledger(function, fmt)
+        builder = TallyBuilder(function, fmt)
         for batch in chunk.split(chunk.BATCH):
-            inputs = batch.inputs(fmt)
+            inputs = batch.arrays(fmt)
             called = time.perf_counter()
-            y = kernel.run(*inputs)
+            y = kernel.from_host(*inputs)
             theirs += time.perf_counter() - called
-            ledger.add(batch, y)
-        ledger.part()
+            builder.add(batch, y)
+        builder.part()
         own += (time.perf_counter() - start - theirs) * (number > 0)
     return own
 
 
-def own_shares(lanes: Sequence[pool.Lane], names: list[str], dtype: str, sweep: str) -> list[float]:
+def own_shares(
+    workers: Sequence[executors.Worker], names: list[str], dtype: str, sweep: str
+) -> list[float]:
     """Nanoseconds an input a core, with every core busy.
 
     The functions take turns, a part of the sweep each, so that a machine whose speed drifts
     favours none.
     """
     plans = [sweeps.plan(functions.lookup(n), formats.lookup(dtype), sweep, None) for n in names]
-    turns = max(len(plans[0].chunks) // (4 * len(lanes)), 1)
+    turns = max(len(plans[0].chunks) // (4 * len(workers)), 1)
     seconds = [0.0] * len(names)
     for turn, (number, plan) in product(range(turns), enumerate(plans)):
         part = plan.chunks[turn::turns]
         futures = [
-            lane.submit(Step(None, own_seconds, (names[number], dtype, part[k :: len(lanes)])))
-            for k, lane in enumerate(lanes)
+            worker.submit(Step(None, own_seconds, (names[number], dtype, part[k :: len(workers)])))
+            for k, worker in enumerate(workers)
         ]
         seconds[number] += sum(future.result() for future in futures)
     return [total / plan.size * 1e9 for total, plan in zip(seconds, plans, strict=True)]
@@ -128,8 +132,8 @@ def mpmath_loop(name: str) -> float:
     """Nanoseconds an input to judge a sample of the float64 sweep one value at a time."""
     function, fmt = functions.lookup(name), formats.lookup("float64")
     chunks = sweeps.plan(function, fmt, "standard", None).chunks
-    x = np.concatenate([chunk.inputs(fmt)[0][::200] for chunk in chunks])
-    inputs = x[abs(x) < min(function.domain[1], 1e100)].tolist()
+    x = np.concatenate([chunk.arrays(fmt)[0][::200] for chunk in chunks])
+    inputs = x[abs(x) < min(function.definition.domain[1], 1e100)].tolist()
     formula = {"erf": mp.erf, "gelu": lambda x: x * mp.ncdf(x)}[name]
     start, errors = time.perf_counter(), []
     with mp.workprec(100):
@@ -141,14 +145,14 @@ def mpmath_loop(name: str) -> float:
 
 
 def shares() -> Iterator[Figure]:
-    with pool.local(CORES) as crew:
-        lanes = crew.lanes(registry.parse("torch"), True)
+    with executors.local(CORES) as executor:
+        workers = executor.workers(registry.parse("torch"), True)
         for name in ("erf", "gelu"):
-            (ours,), peer = own_shares(lanes, [name], "float64", "standard"), mpmath_loop(name)
+            (ours,), peer = own_shares(workers, [name], "float64", "standard"), mpmath_loop(name)
             what = f"float64 {name}: {peer / 1000:.0f} us by mpmath, {ours:.0f} ns; times faster"
             yield Figure(what, peer / ours, ">=", 100)
-        names = [name for name, function in functions.FUNCTIONS.items() if function.inputs == 1]
-        found = dict(zip(names, own_shares(lanes, names, "float32", "exhaustive"), strict=True))
+        names = [name for name, function in functions.FUNCTIONS.items() if function.form.ordered]
+        found = dict(zip(names, own_shares(workers, names, "float32", "exhaustive"), strict=True))
     erf = found.pop("erf")
     yield Figure("our share of exhaustive float32 erf, ns an input a core", erf, "<=", 1.2)
     for name, share in found.items():

@@ -3,21 +3,27 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import product
 from pathlib import Path
 from typing import Any, Protocol
 
-from ulpwatch.engine import results, runner, sweeps
-from ulpwatch.engine.cases import INPUTS, RECORDED, Case, Outcome
-from ulpwatch.engine.models import Job, LocalJob, Result, RunDocument
-from ulpwatch.engine.settings import Settings
-from ulpwatch.engine.store import Run, Store, new_id
-from ulpwatch.engine.tally import Tally
-from ulpwatch.reference import formats
+from ulpwatch.engine.execution import runner
+from ulpwatch.engine.execution.settings import Settings
+from ulpwatch.engine.inputs import sweeps
+from ulpwatch.engine.model.case import Case, Outcome
+from ulpwatch.engine.model.job import Job, LocalJob
+from ulpwatch.engine.model.ranges import INPUTS, RECORDED
+from ulpwatch.engine.model.result import Result, RunDocument
+from ulpwatch.engine.model.tally import Tally
+from ulpwatch.engine.storage import results, tables
+from ulpwatch.engine.storage.store import Run, Store, new_id
+from ulpwatch.reference import formats, userfiles
 from ulpwatch.reference.errors import UsageError
-from ulpwatch.subjects import datafiles, registry
+from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import Spec
+from ulpwatch.subjects.files import bundles, datafiles
 
 
 class Journal(Protocol):
@@ -29,7 +35,7 @@ class Journal(Protocol):
     def keep(self, environment: str, number: int, result: Result, bins: Tally) -> None: ...
 
     def announce(self, run: str) -> None:
-        """The run that is about to appear."""
+        """Note the id of the run that is about to be published."""
 
 
 def perform(
@@ -39,7 +45,7 @@ def perform(
     specs: Sequence[Spec] | None = None,
     journal: Journal | None = None,
 ) -> Run:
-    described = job.model_dump(exclude={"labels", "directory"})
+    described = job.model_dump(exclude={"labels", "directory", "name"})
     return perform_cases(cases_of(job, specs), job.labels, settings, progress, described, journal)
 
 
@@ -53,10 +59,9 @@ def perform_cases(
 ) -> Run:
     store = Store(settings.store)
     cases = [case._replace(diagnose=settings.diagnose) for case in cases]
-    with store.staging() as staging, settings.crew() as crew:
-        sources = results.sources(cases)  # before anyone edits them
-        where = crew.environment()
-        same = json.dumps([where, sources])
+    with store.staging() as staging, settings.executor() as executor:
+        where = executor.environment()
+        same = json.dumps([where, [case.content for case in cases]])
         kept = journal.recall(same) if journal else {}
         left = [number for number in range(len(cases)) if number not in kept]
 
@@ -66,18 +71,16 @@ def perform_cases(
 
         def finished(index: int, outcome: Outcome) -> None:
             if journal:
-                result = results.result(outcome, sources[left[index]])
-                kept[left[index]] = result, outcome.bins
-                journal.keep(same, left[index], result, outcome.bins)
+                kept[left[index]] = results.result(outcome), outcome.bins
+                journal.keep(same, left[index], *kept[left[index]])
 
-        ran = runner.run([cases[n] for n in left], crew, report, settings.case_timeout, finished)
+        ran = runner.run(
+            [cases[n] for n in left], executor, report, settings.case_timeout, finished
+        )
         for number, outcome in zip(left, ran, strict=True):
-            if number not in kept:
-                kept[number] = results.result(outcome, sources[number]), outcome.bins
-        summary, outcomes = [kept[n][0] for n in range(len(cases))], list(map(Outcome, cases))
-        for number, outcome in enumerate(outcomes):
-            outcome.status, outcome.bins = summary[number].status, kept[number][1]
-        run = staged(store, staging, described or {}, labels, where, outcomes, summary)
+            kept[number] = kept.get(number) or (results.result(outcome), outcome.bins)
+        done = [(case, *kept[number]) for number, case in enumerate(cases)]
+        run = staged(store, staging, described or {}, labels, where, done)
         if journal:
             journal.announce(run.id)
         return store.commit(run)
@@ -89,10 +92,10 @@ def staged(
     described: dict[str, Any],
     labels: dict[str, str],
     environment: dict[str, Any],
-    outcomes: list[Outcome],
-    summary: list[Result],
+    done: Sequence[tuple[Case, Result, Tally]],
 ) -> Run:
-    """The run's `job` lists all that its cases name, beside what is `described`."""
+    """Write a run, unpublished. Its `job` has what its cases name, and what is `described`."""
+    summary = [result for _, result, _ in done]
     subjects, functions, dtypes, swept, ranges = (
         list(dict.fromkeys(getattr(result, name) for result in summary))
         for name in ("subject", "function", "dtype", "sweep", "range")
@@ -115,32 +118,34 @@ def staged(
         environment=environment,
         results=summary,
     )
-    return store.write(staging, document, results.tables(outcomes))
+    tallies = ((case, bins if result.status == "ok" else None) for case, result, bins in done)
+    return store.write(staging, document, tables.of_cases(tallies))
 
 
 def cases_of(job: Job, specs: Sequence[Spec] | None = None) -> list[Case]:
-    """`specs` stands in for the job's subjects, and then `against`, where some are callables."""
+    """Where some subjects are callables, `specs` has the job's subjects and then its `against`."""
     local = job if isinstance(job, LocalJob) else LocalJob(**job.model_dump())
     named = [*job.subjects, *filter(None, [job.against])]
     specs = specs or [registry.parse(each, job.device, local.directory) for each in named]
-    specs = registry.configured(specs, local.flags, local.signature)
+    specs = list(map(bundles.identified, registry.configured(specs, local.flags, local.signature)))
     against = specs.pop() if job.against else None
     inputs = Path(local.directory, local.inputs).expanduser().absolute() if local.inputs else None
     if against and against.kind == "file:" and not inputs and job.sweep == "standard":
         _check_recorded(against, local)
         inputs = Path(against.source)  # a record can answer for its own inputs only
-    cases = []
+    cases, digest = [], userfiles.sha256(inputs)
     for spec, name, dtype in product(specs, job.functions, job.dtypes):
-        function, sweep = local.function(name), INPUTS if inputs else job.sweep
+        function, fmt = local.function(name), formats.lookup(dtype)
+        case = Case(replace(spec, alias=local.name), function, fmt, job.sweep, local.range_text)
         if spec.kind == "file:":
             _check_recorded(spec, local)
-            sweep = RECORDED
-        budget = job.budget or (sweeps.BUDGET if function.tabulated else sweeps.BUDGET_BY_MPMATH)
-        search = (budget, job.seed or 0) if sweep == "search" else (0, 0)
-        swept = (sweep, local.range_text, None if sweep == RECORDED else inputs)
-        cases.append(
-            Case(spec, function, formats.lookup(dtype), *swept, against, *search, local.probe_large)
-        )
+            case = case._replace(sweep=RECORDED)
+        elif inputs:
+            case = case._replace(sweep=INPUTS, inputs=inputs, inputs_sha256=digest)
+        elif job.sweep == "search":
+            usual = sweeps.BUDGET if function.definition.tabulated else sweeps.BUDGET_BY_MPMATH
+            case = case._replace(budget=job.budget or usual, seed=job.seed or 0)
+        cases.append(case._replace(against=against, probe_large=local.probe_large))
     return cases
 
 

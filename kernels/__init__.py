@@ -58,7 +58,7 @@ def add_gelu_tanh(x: Array, x2: Array) -> Array:
 
 
 def _all_are(inputs: tuple[object, ...], library: str, kind: str) -> bool:
-    """Without importing the library: if it is not loaded, they are not its arrays."""
+    """Whether all are this library's arrays. If it is not loaded yet, none can be."""
     return library in sys.modules and all(
         isinstance(each, getattr(sys.modules[library], kind)) for each in inputs
     )
@@ -70,12 +70,12 @@ def _apply(name: str, *inputs: Array) -> Array:
     if _all_are(given, "torch", "Tensor"):
         from ulpwatch.kernels.tensors import elementwise
 
-        result = elementwise(name, given[0], given[1] if len(given) == 2 else None)
+        result = elementwise(name, list(given))
     else:
-        from ulpwatch.kernels import arrays
+        from ulpwatch.kernels import arrays, gpu
 
         if _all_are(given, "cupy", "ndarray"):
-            result = arrays.on_cupy(name, *given)
+            result = gpu.run(arrays.checked(name, *given), *given)
         elif _all_are(given, "numpy", "ndarray"):
             result = arrays.on_numpy(name, *given)
         elif _all_are(given, "numpy", "generic"):

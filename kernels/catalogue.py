@@ -6,6 +6,7 @@ from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import Format
 
 NAMES = tuple(kernels.__all__)
+GRADIENTS = {f"{add}{f}": f"{f}_grad" for f in ("gelu", "gelu_tanh") for add in ("", "add_")}
 
 
 def program(name: str, fmt: Format) -> Program:

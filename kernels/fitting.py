@@ -5,23 +5,23 @@ from typing import Any
 
 from mpmath import mp
 
-Real = Any
-Curve = Callable[[Real], Real]
+Number = Any
+Curve = Callable[[Number], Number]
 
 
-def nodes(low: Real, high: Real, count: int) -> list[Real]:
+def nodes(low: Number, high: Number, count: int) -> list[Number]:
     """Chebyshev points. None is an end, so a curve may be 0/0 there."""
     angles = (mp.pi * (2 * k + 1) / (2 * count) for k in range(count))
     return [low + (high - low) * (1 - mp.cos(angle)) / 2 for angle in angles]
 
 
-def horner(coefficients: Sequence[Real], t: Real) -> Real:
+def horner(coefficients: Sequence[Number], t: Number) -> Number:
     return mp.polyval(list(reversed(coefficients)), t)
 
 
 def rational(
-    points: list[Real], values: list[Real], top: int, bottom: int
-) -> tuple[list[Real], list[Real]]:
+    points: list[Number], values: list[Number], top: int, bottom: int
+) -> tuple[list[Number], list[Number]]:
     """N / D of these degrees with D(0) = 1, near the least maximum relative error.
 
     Each round solves the linear problem N - f D = 0 by least squares, divided by the last round's
@@ -47,13 +47,13 @@ def rational(
 
 
 def relative_errors(
-    above: Sequence[Real], below: Sequence[Real], points: list[Real], values: list[Real]
-) -> list[Real]:
+    above: Sequence[Number], below: Sequence[Number], points: list[Number], values: list[Number]
+) -> list[Number]:
     pairs = zip(points, values, strict=True)
     return [abs(horner(above, t) / horner(below, t) / f - 1) for t, f in pairs]
 
 
-def interpolant(curve: Curve, middle: Real, radius: Real, terms: int) -> list[Real]:
+def interpolant(curve: Curve, middle: Number, radius: Number, terms: int) -> list[Number]:
     """The polynomial in x - middle through the Chebyshev points within `radius` of it."""
     points = nodes(-radius, radius, terms)
     differences = [curve(middle + t) for t in points]
@@ -61,7 +61,7 @@ def interpolant(curve: Curve, middle: Real, radius: Real, terms: int) -> list[Re
         for k in range(terms - 1, order - 1, -1):
             step = points[k] - points[k - order]
             differences[k] = (differences[k] - differences[k - 1]) / step
-    result: list[Real] = []
+    result: list[Number] = []
     for point, difference in zip(reversed(points), reversed(differences), strict=True):
         result = [a - point * b for a, b in zip([difference, *result], [*result, 0], strict=True)]
     return result

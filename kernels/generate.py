@@ -13,24 +13,24 @@ from typing import NamedTuple
 from mpmath import mp
 
 from ulpwatch.kernels import fitting
-from ulpwatch.kernels.fitting import Curve, Real
+from ulpwatch.kernels.fitting import Curve, Number
 
 _BITS = 320  # the normal equations square an already poor condition number
 _HEAD = "// Written by kernels/generate.py (`make coefficients`). Do not edit.\n#pragma once\n"
 
 
-def _cubic() -> tuple[Real, Real]:
+def _cubic() -> tuple[Number, Number]:
     """gelu_tanh(x) = x / (1 + exp(-w)), with w = c1 x + c3 x^3."""
     c1 = 2 * mp.sqrt(2 / mp.pi)
     return c1, c1 * mp.mpf("0.044715")
 
 
-def _gelu_slope(a: Real) -> Real:
+def _gelu_slope(a: Number) -> Number:
     """gelu'(-a) exp(a^2 / 2)."""
     return _scaled_erfc(a / mp.sqrt(2)) / 2 - a / mp.sqrt(2 * mp.pi)
 
 
-def _gelu_tanh_slope(a: Real) -> Real:
+def _gelu_tanh_slope(a: Number) -> Number:
     """gelu_tanh'(-a)."""
     c1, c3 = _cubic()
     e = mp.exp(-a * (c1 + c3 * a * a))
@@ -38,7 +38,7 @@ def _gelu_tanh_slope(a: Real) -> Real:
 
 
 @cache
-def _root(curve: Curve) -> Real:
+def _root(curve: Curve) -> Number:
     return mp.findroot(curve, 0.75)
 
 
@@ -46,11 +46,11 @@ def _without_root(curve: Curve) -> Curve:
     return lambda a: curve(a) / (a - _root(curve))
 
 
-def _scaled_erfc(a: Real) -> Real:
+def _scaled_erfc(a: Number) -> Number:
     return mp.erfc(a) * mp.exp(a * a)
 
 
-def _erfinv_ratio(w: Real) -> Real:
+def _erfinv_ratio(w: Number) -> Number:
     """erfinv(x) / x, where w = -log2(1 - x^2)."""
     x = mp.sqrt(-mp.expm1(-w * mp.ln2))
     y = mp.sqrt(w * mp.ln2)  # above the root, and log erfc is concave: Newton's method descends
@@ -70,54 +70,27 @@ class Fit(NamedTuple):
     double: tuple[float, float, int, int]
 
 
+_SLOPE = "gelu'(-t) exp(t^2 / 2) / (t - gelu_root)"
+_TANH_SLOPE = "gelu_tanh'(-t) / (t - gelu_tanh_root)"
 FITS = (
-    Fit(
-        "exp2_fit",
-        "(2^t - 1) / t",
-        lambda t: mp.expm1(t * mp.ln2) / t,
-        (-0.5, 0.5, 5, 0),
-        (-0.5, 0.5, 8, 0),
-    ),
-    Fit(
-        "log2_fit",
-        "log2(1 + t) / t",
-        lambda t: mp.log1p(t) / mp.ln2 / t,
-        (-0.293, 0.4143, 7, 0),
-        (-0.293, 0.4143, 13, 0),
-    ),
-    Fit(
-        "erf_fit",
-        "erf(x) / x, with t = x^2",
-        lambda t: mp.erf(mp.sqrt(t)) / mp.sqrt(t),
-        (0, 9, 5, 4),
-        (0, 16, 9, 8),
-    ),
-    Fit("erfc_fit", "erfc(t) exp(t^2)", _scaled_erfc, (0, 10.25, 4, 5), (0, 10.25, 6, 7)),
-    Fit(
-        "erfinv_fit",
-        "erfinv(x) / x, with t = log2(1 - x^2) + 5",
-        lambda t: _erfinv_ratio(5 - t),
-        (-5, 5, 11, 0),
-        (-7, 5, 19, 0),
-    ),
-    Fit(
-        "gelu_fit",
-        "Phi(-t) exp(t^2 / 2)",
-        lambda t: _scaled_erfc(t / mp.sqrt(2)) / 2,
-        (0, 14.75, 4, 5),
-        (0, 14.75, 6, 7),
-    ),
-    Fit(
-        "gelu_grad_fit",
-        "gelu'(-t) exp(t^2 / 2) / (t - gelu_root)",
-        _without_root(_gelu_slope),
-        (0, 14.75, 3, 4),
-        (0, 14.75, 6, 6),
-    ),
-)
+    Fit("exp2_fit", "(2^t - 1) / t", lambda t: mp.expm1(t * mp.ln2) / t,
+        (-0.5, 0.5, 5, 0), (-0.5, 0.5, 8, 0)),
+    Fit("log2_fit", "log2(1 + t) / t", lambda t: mp.log1p(t) / mp.ln2 / t,
+        (-0.293, 0.4143, 7, 0), (-0.293, 0.4143, 13, 0)),
+    Fit("erf_fit", "erf(x) / x, with t = x^2", lambda t: mp.erf(mp.sqrt(t)) / mp.sqrt(t),
+        (0, 9, 5, 4), (0, 16, 9, 8)),
+    Fit("erfc_fit", "erfc(t) exp(t^2)", _scaled_erfc,
+        (0, 10.25, 4, 5), (0, 10.25, 6, 7)),
+    Fit("erfinv_fit", "erfinv(x) / x, with t = log2(1 - x^2) + 5", lambda t: _erfinv_ratio(5 - t),
+        (-5, 5, 11, 0), (-7, 5, 19, 0)),
+    Fit("gelu_fit", "Phi(-t) exp(t^2 / 2)", lambda t: _scaled_erfc(t / mp.sqrt(2)) / 2,
+        (0, 14.75, 4, 5), (0, 14.75, 6, 7)),
+    Fit("gelu_grad_fit", _SLOPE, _without_root(_gelu_slope),
+        (0, 14.75, 3, 4), (0, 14.75, 6, 6)),
+)  # fmt: skip
 
 
-class Table(NamedTuple):
+class TablePlan(NamedTuple):
     """Polynomials over [0, end], eight to each binade of 1 + t."""
 
     name: str
@@ -128,30 +101,18 @@ class Table(NamedTuple):
 
 
 TABLES = (
-    Table("exp2_table", "2^t", lambda t: mp.mpf(2) ** t, 1, 10),
-    Table("log2_table", "1 + log2(1 + t)", lambda t: 1 + mp.log(1 + t, 2), 1, 13),
-    Table("erf_table", "erf(t) / t", lambda t: mp.erf(t) / t, 6, 14),
-    Table("erfc_table", "erfc(t) exp(t^2)", _scaled_erfc, 28.5, 14),
-    Table("erfinv_table", "erfinv(x) / x, with t = -log2(1 - x^2)", _erfinv_ratio, 53, 13),
-    Table(
-        "gelu_grad_table",
-        "gelu'(-t) exp(t^2 / 2) / (t - gelu_root)",
-        _without_root(_gelu_slope),
-        40,
-        13,
-    ),
-    Table(
-        "gelu_tanh_grad_table",
-        "gelu_tanh'(-t) / (t - gelu_tanh_root)",
-        _without_root(_gelu_tanh_slope),
-        1,
-        14,
-    ),
+    TablePlan("exp2_table", "2^t", lambda t: mp.mpf(2) ** t, 1, 10),
+    TablePlan("log2_table", "1 + log2(1 + t)", lambda t: 1 + mp.log(1 + t, 2), 1, 13),
+    TablePlan("erf_table", "erf(t) / t", lambda t: mp.erf(t) / t, 6, 14),
+    TablePlan("erfc_table", "erfc(t) exp(t^2)", _scaled_erfc, 28.5, 14),
+    TablePlan("erfinv_table", "erfinv(x) / x, with t = -log2(1 - x^2)", _erfinv_ratio, 53, 13),
+    TablePlan("gelu_grad_table", _SLOPE, _without_root(_gelu_slope), 40, 13),
+    TablePlan("gelu_tanh_grad_table", _TANH_SLOPE, _without_root(_gelu_tanh_slope), 1, 14),
 )
 _PAIRED_TERMS = 3  # a table's leading coefficients have a low word too
 
 
-def _constants() -> dict[str, tuple[str, Real]]:
+def _constants() -> dict[str, tuple[str, Number]]:
     (c1, c3), root, log2e = _cubic(), _root(_gelu_tanh_slope), 1 / mp.ln2
     at_root = mp.exp(-root * (c1 + c3 * root**2))
     return {
@@ -176,7 +137,7 @@ def _constants() -> dict[str, tuple[str, Real]]:
     }  # fmt: skip
 
 
-def _rounded(value: Real, bits: int) -> float:
+def _rounded(value: Number, bits: int) -> float:
     with mp.workprec(bits):
         return float(+value)
 
@@ -187,17 +148,14 @@ def _literals(values: list[float], indent: str, suffix: str = "") -> str:
     return f",\n{indent}".join(lines)
 
 
-def _bound(errors: list[Real]) -> str:
-    return (
-        f"Relative error of the fit below 2^{mp.nstr(mp.ceil(10 * mp.log(max(errors), 2)) / 10, 3)}"
-    )
+def _bound(errors: list[Number]) -> str:
+    exponent = mp.ceil(10 * mp.log(max(errors), 2)) / 10
+    return f"Relative error of the fit below 2^{mp.nstr(exponent, 3)}"
 
 
 def _fit(fit: Fit) -> Iterator[str]:
-    for kind, bits, suffix, plan in (
-        ("Single", 24, "f", fit.single),
-        ("Double", 53, "", fit.double),
-    ):
+    plans = ("Single", 24, "f", fit.single), ("Double", 53, "", fit.double)
+    for kind, bits, suffix, plan in plans:
         low, high, top, bottom = plan
         points, checks = (fitting.nodes(mp.mpf(low), high, count) for count in (96, 400))
         found = fitting.rational(points, list(map(fit.curve, points)), top, bottom)
@@ -212,7 +170,7 @@ def _fit(fit: Fit) -> Iterator[str]:
         )
 
 
-def _table(table: Table) -> str:
+def _table(table: TablePlan) -> str:
     rows, errors, start = [], [], mp.zero
     while start <= table.end:
         radius = mp.ldexp(1, mp.frexp(1 + start)[1] - 5)
@@ -232,7 +190,7 @@ def _table(table: Table) -> str:
     )
 
 
-def _constant(name: str, meaning: str, value: Real) -> str:
+def _constant(name: str, meaning: str, value: Number) -> str:
     double, single = float(value), _rounded(value, 24)
     words = [double, float(value - double), single, _rounded(value - single, 24)]
     return (

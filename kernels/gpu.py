@@ -8,15 +8,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ulpwatch.kernels.program import BLOCK, ENTRY, Program
+from ulpwatch.kernels.program import BLOCK, ENTRY, Program, entry_arguments
 
 _BLOCKS_PER_MULTIPROCESSOR = 32  # several waves, so that the last one leaves few of them idle
 
 
 def count() -> int:
-    """Asks the driver, which is far quicker than importing CuPy."""
+    """The number of GPUs. It asks the driver, which is far quicker than importing CuPy."""
     try:
         from cuda.bindings import driver
 
@@ -71,34 +70,27 @@ def launch(
         kernel((blocks,), (BLOCK,), tuple(map(np.uint64, arguments)))
 
 
-def run(program: Program, index: int, *inputs: NDArray[Any]) -> NDArray[Any]:
-    """Host arrays of one length in, a host array out. CuPy lacks fp8, so they cross as bits."""
+def run(program: Program, *inputs: Any) -> Any:
+    """Launch on CuPy arrays, and give a new one. They may hold bits, as CuPy has no fp8."""
     import cupy
 
-    with cupy.cuda.Device(index):
-        there = [cupy.asarray(x.view(f"uint{program.fmt.bits}")) for x in inputs]
-        y = cupy.empty_like(there[0])
-        launch(program, (there[0].data.ptr, there[-1].data.ptr, y.data.ptr, y.size, y.size), index)
-        output: NDArray[Any] = y.get().view(program.fmt.dtype)
-    return output
+    with inputs[0].device as device:
+        dense = [cupy.asarray(each, order="C") for each in inputs]
+        y = cupy.empty(dense[0].shape, dense[0].dtype)
+    launch(program, entry_arguments([each.data.ptr for each in (*dense, y)], dense), device.id)
+    return y
 
 
 def launcher(cubin: bytes, entry: str, index: int) -> Callable[[Sequence[Any], int, int], None]:
-    """Launches any kernel on host arrays, which are copied there and back, and on scalars' bits."""
+    """Gives a function that launches any kernel on CuPy arrays, and on scalars given as bits."""
     import cupy
 
     with cupy.cuda.Device(index):
         kernel = _kernel(cubin, entry)
 
     def call(arguments: Sequence[Any], grid: int, block: int) -> None:
+        given = tuple(np.uint64(each) if isinstance(each, int) else each for each in arguments)
         with cupy.cuda.Device(index):
-            here = [each.view("u1") if isinstance(each, np.ndarray) else each for each in arguments]
-            there: list[Any] = [
-                cupy.asarray(a) if isinstance(a, np.ndarray) else np.uint64(a) for a in here
-            ]
-            kernel((grid,), (block,), tuple(there))
-            for host, device in zip(here, there, strict=True):
-                if isinstance(host, np.ndarray):
-                    host[:] = device.get()
+            kernel((grid,), (block,), given)
 
     return call

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
+from ulpwatch.reference.errors import CompileError, NotInstalledError, SubjectError
 
 
 class Compiled(NamedTuple):
@@ -20,7 +20,7 @@ def _library() -> Any:
 
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
-        raise UnsupportedError(
+        raise NotInstalledError(
             "Compiling CUDA needs NVRTC, which runs on Linux: "
             "pip install cuda-bindings nvidia-cuda-nvrtc"
         ) from error
@@ -81,7 +81,7 @@ def assemble(ptx: str, architecture: str, file: str) -> bytes:
     try:
         handle = nvjitlink.create(1, [f"-arch={architecture}"])
     except DynamicLibNotFoundError as error:
-        raise UnsupportedError(
+        raise NotInstalledError(
             "ptxas is not installed. Run: pip install nvidia-nvjitlink"
         ) from error
     try:

@@ -1,7 +1,10 @@
 """CUDA source with one elementwise kernel, and its compiled code."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ulpwatch.kernels import nvrtc
 from ulpwatch.reference import cache
@@ -35,7 +38,12 @@ class Program:
         bounds = f"{BLOCK}, 3" if self.fmt.bits == 64 else BLOCK
         source = _SOURCE.format(prologue=self.prologue, body=self.body, bounds=bounds, entry=ENTRY)
         headers = cache.source_digest(*sorted(INCLUDE.glob("ulpwatch/*.cuh")))
-        return cache.remembered(
+        return cache.cached_bytes(
             f"kernel-{architecture}-{cache.digest(source, headers, nvrtc.version())}",
             lambda: nvrtc.compile_(source, architecture, (f"-I{INCLUDE}",)).code,
         )
+
+
+def entry_arguments(addresses: Sequence[int], inputs: Sequence[Any]) -> tuple[int, ...]:
+    """The entry's arguments, from the addresses of the inputs and then of the output."""
+    return addresses[0], *addresses[-2:], math.prod(inputs[0].shape), math.prod(inputs[-1].shape)

@@ -12,9 +12,10 @@ __all__ = ["rounded"]
 
 def rounded(function: str, dtype: Any, x: ArrayLike, x2: ArrayLike | None = None) -> NDArray[Any]:
     """The correctly rounded `function(x)`, as an array of `dtype` with the shape of `x`."""
-    from ulpwatch.reference import custom, formats, oracle
+    from ulpwatch.reference import formats, oracle
+    from ulpwatch.reference.functions import custom
 
-    definition, fmt = custom.lookup(function), formats.lookup(dtype)
-    inputs = oracle.arguments(definition, fmt, x, x2)
-    truth = oracle.evaluate(definition, fmt, *(column.ravel() for column in inputs))
-    return fmt.narrow(truth.rounded).reshape(inputs[0].shape)
+    found, fmt = custom.lookup(function), formats.lookup(dtype)
+    inputs = found.accept(fmt, x, x2)
+    truth = oracle.evaluate(found, fmt, inputs.reshape(len(inputs), -1))
+    return fmt.narrow(truth.rounded).reshape(inputs.shape[1:])

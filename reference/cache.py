@@ -1,15 +1,20 @@
 """Where oracle tables and compiled code are kept between runs. All of it can be deleted."""
 
+import ast
 import hashlib
+import inspect
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import re
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
+from types import CodeType, FunctionType
 
 from filelock import FileLock
 
-from ulpwatch.reference.errors import StoreError
+from ulpwatch.reference.errors import StoreError, file_errors
 
 
 def directory() -> Path:
@@ -31,8 +36,46 @@ def source_digest(*paths: Path) -> str:
     return digest(*(path.read_text(encoding="utf-8") for path in paths))
 
 
-def remembered(name: str, make: Callable[[], bytes]) -> bytes:
-    """The bytes kept under `name`, made by one process only. A damaged entry is made again."""
+def module_digest(name: str) -> str:
+    """A key that changes with a loaded module, or with any of ours that it imports at its top."""
+    names = [name]
+    for each in names:
+        names += [other for other in _imports(each) if other not in names]
+    return source_digest(*(Path(sys.modules[each].__file__ or "") for each in names))
+
+
+@cache
+def _imports(name: str) -> list[str]:
+    return [
+        module if (module := f"{node.module}.{alias.name}") in sys.modules else str(node.module)
+        for node in ast.parse(Path(sys.modules[name].__file__ or "").read_bytes()).body
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("ulpwatch")
+        for alias in node.names
+    ]
+
+
+def value_digest(value: object, inside: tuple[object, ...] = ()) -> str:
+    """A key that changes with a value, or with any code or constant that it can reach."""
+    if any(value is each for each in inside):  # a function that calls itself
+        return ""
+    if isinstance(value := inspect.unwrap(value), FunctionType):  # type: ignore[arg-type]
+        code = [value.__code__]
+        for each in code:
+            code += [inner for inner in each.co_consts if isinstance(inner, CodeType)]
+        used = [value.__globals__.get(name) for each in code for name in each.co_names]
+        closed = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = [value.__code__, value.__defaults__, value.__kwdefaults__, *used, *closed]
+    elif isinstance(value, CodeType):
+        parts = [value.co_code, value.co_names, value.co_consts]
+    elif isinstance(value, tuple):
+        parts = list(value)
+    else:
+        return re.sub(r" at 0x\w+", "", repr(value))
+    return digest(*(value_digest(part, (*inside, value)) for part in parts))
+
+
+def cached_bytes(name: str, make: Callable[[], bytes]) -> bytes:
+    """The bytes cached under `name`. One process makes them, and again if they are damaged."""
     path = directory() / name
     with _using(path.parent), FileLock(path.with_name(f"{name}.lock")):
         stored = path.read_bytes() if path.exists() else b""
@@ -43,11 +86,5 @@ def remembered(name: str, make: Callable[[], bytes]) -> bytes:
     return content
 
 
-@contextmanager
-def _using(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(
-            f"Cannot use {folder} as the cache: {error.strerror}. Set ULPWATCH_CACHE to a folder."
-        ) from error
+def _using(folder: Path) -> AbstractContextManager[None]:
+    return file_errors(f"Set ULPWATCH_CACHE to another folder. Cannot use {folder}", StoreError)

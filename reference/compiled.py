@@ -1,8 +1,6 @@
 """Numba set-up, and the exact floating-point steps that compiled code is built from."""
 
-import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -22,8 +20,7 @@ def jit(function: F, **more: bool) -> F:
     Numba's own cache misses a change to a callee in another file, which would leave a stale judge
     after an upgrade. So the cache folder is named after every source that the code can call.
     """
-    folders = (Path(__file__).parent, Path(inspect.getfile(function)).parent)
-    key = cache.source_digest(*(path for folder in folders for path in sorted(folder.glob("*.py"))))
+    key = cache.module_digest(function.__module__)
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache.directory() / f"numba-{key}")
     try:
         options = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
@@ -33,7 +30,7 @@ def jit(function: F, **more: bool) -> F:
 
 
 def inlined(function: F) -> F:
-    """For a loop that is to be compiled anew for each constant that its callers give it."""
+    """Like `jit`, but compiled into each caller, where a constant argument removes branches."""
     return jit(function, forceinline=True)
 
 

@@ -4,13 +4,14 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from mpmath import mp
 
 Real = Any  # an mpmath number; mpmath has no type annotations
+Formula = Callable[[Real], Real]
 
 CENTRE = 0.5
 """Below this magnitude a function follows its `centre` line, and from it on its asymptotes."""
@@ -36,12 +37,12 @@ class Asymptote(NamedTuple):
     """A line that the function nears, and the function minus that line, free of cancellation."""
 
     line: Line
-    gap: Callable[[Real], Real]
+    gap: Formula
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
-    """One mpmath formula, and the little that cannot be read off it.
+class Definition:
+    """A function of one real number: an mpmath formula, and the little that cannot be read off it.
 
     The value is carried as a line plus a remainder, because erf(30) and gelu(2^-1000) differ from
     a float by far less than any working precision, and the side on which they lie decides the
@@ -50,7 +51,7 @@ class Function:
 
     name: str
     formula: str
-    value: Callable[[Real], Real]
+    value: Formula
     limits: tuple[float, float]  # at the two ends of the domain
     centre: Line = field(default_factory=Line)
     left: Asymptote | None = None
@@ -58,14 +59,8 @@ class Function:
     domain: tuple[float, float] = (-math.inf, math.inf)
     rough_roots: tuple[float, ...] = ()  # other than 0; two digits are enough
     rough_turns: tuple[float, ...] = ()  # minima and maxima, in ascending order
-    derivative_of: "Function | None" = None
-    inputs: int = 1  # with 2, the formula applies to their exact sum
-    spelling: str = ""  # where a worker finds it, if not by its name
+    derivative: "Definition | None" = None
     tabulated: ClassVar[bool] = True  # whether the fast oracle serves it
-
-    @property
-    def arguments(self) -> tuple[str, ...]:
-        return ("x", "x2")[: self.inputs]
 
     def line(self, x: Real) -> Line:
         asymptote = self._asymptote(x)
@@ -102,6 +97,34 @@ class Function:
             return (mp.mpf(self.limits[0]), *inner, mp.mpf(self.limits[1]))
 
 
-def _solve(formula: Callable[[Real], Real], guesses: tuple[float, ...]) -> tuple[Real, ...]:
+def step(name: str, formula: str, value: Formula) -> Definition:
+    """A function from 0 to 1, where value(x) + value(-x) = 1."""
+    right = Asymptote(Line(1), lambda x: -value(-x))
+    return Definition(name, formula, value, limits=(0.0, 1.0), centre=Line(0.5), right=right)
+
+
+def gated(
+    name: str, formula: str, gate: Formula, turn: float, slope: Formula | None = None
+) -> Definition:
+    """x gate(x), for a gate like a `step`. `turn` is near its minimum; `slope` its derivative."""
+    derivative = slope and replace(
+        step(f"{name}_grad", f"the derivative of {name}", slope),
+        limits=(-0.0, 1.0),
+        rough_roots=(turn,),
+        rough_turns=(-1.41, 1.41),
+    )
+    return Definition(
+        name,
+        formula,
+        lambda x: x * gate(x),
+        limits=(-0.0, math.inf),
+        centre=Line(slope=0.5),
+        right=Asymptote(Line(slope=1), lambda x: -x * gate(-x)),
+        rough_turns=(turn,),
+        derivative=derivative,
+    )
+
+
+def _solve(formula: Formula, guesses: tuple[float, ...]) -> tuple[Real, ...]:
     with precision(160):
         return tuple(mp.findroot(formula, (guess, guess * 1.01)) for guess in guesses)

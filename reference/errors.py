@@ -1,6 +1,8 @@
 """The one exception tree. The CLI turns it into exit codes and the service into HTTP statuses."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -48,6 +50,14 @@ class SubjectError(UlpwatchError):
     """A subject could not be loaded or run: its case ends in `error`."""
 
 
+class KilledError(SubjectError):
+    """A subject's process was ended from outside: by an operator, or for want of memory."""
+
+    def __init__(self, message: str, out_of_memory: bool = False) -> None:
+        super().__init__(message)
+        self.out_of_memory = out_of_memory
+
+
 class CompileError(SubjectError):
     """A compiler refused the source. `log` is what it said."""
 
@@ -61,6 +71,24 @@ class CompileError(SubjectError):
 
 class UnsupportedError(UlpwatchError):
     """A subject lacks this function or dtype: its case ends in `unsupported`."""
+
+
+class NotInstalledError(UnsupportedError):
+    """A package or a program is missing, and the message gives the command that installs it."""
+
+
+@contextmanager
+def file_errors(
+    opening: str, kind: type[UlpwatchError] = UsageError, *more: type[Exception]
+) -> Iterator[None]:
+    """Turn an OSError, or one of `more`, into a message such as `Cannot read FILE: the cause.`"""
+    try:
+        yield
+    except UlpwatchError:
+        raise
+    except (OSError, *more) as error:  # type: ignore[misc]
+        cause = os.strerror(error.errno) if getattr(error, "errno", None) else str(error)
+        raise kind(f"{opening}: {cause.partition(os.linesep)[0].rstrip('.')}.") from error
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:

@@ -1,4 +1,9 @@
-"""The authority: one value at a time from mpmath, at whatever precision settles its rounding."""
+"""The authority on true values: one value at a time, from mpmath.
+
+No fixed precision can round every value, because one may lie as near to a midpoint as it likes. So
+the precision doubles until the value, moved by its error bound either way, rounds to the same float
+and lies in the same binade.
+"""
 
 import math
 from fractions import Fraction
@@ -7,7 +12,7 @@ from typing import NamedTuple
 
 from mpmath import mp
 
-from ulpwatch.reference.definition import Function, Real, precision
+from ulpwatch.reference.definition import Definition, Real, precision
 from ulpwatch.reference.formats import Format
 
 ERROR_CAP = 1e300
@@ -41,24 +46,24 @@ def fraction(value: Real) -> Fraction:
 
 
 @singledispatch
-def evaluate(function: Function, fmt: Format, x: float, x2: float = -0.0) -> Exact:
-    """`function(x + x2)`. Adding the default changes nothing, not even a zero's sign."""
+def evaluate(definition: Definition, fmt: Format, x: float, addend: float = -0.0) -> Exact:
+    """The value at the exact sum x + addend. The default changes no x, not even a zero's sign."""
     with precision(53):
-        total = mp.fadd(x, x2, exact=True)
-        known = constant_at(function, total, math.copysign(1, x + x2))
+        total = mp.fadd(x, addend, exact=True)
+        known = constant_at(definition, total, math.copysign(1, x + addend))
         if known is not None:
             return constant(fmt, known)
-        line = function.line(total)
+        line = definition.line(total)
         lead = mp.fadd(line.offset, mp.fmul(line.slope, total, exact=True), exact=True)
     base = fraction(lead)
-    coarse = fraction(function.remainder(total, _PRECISIONS[0] // 2 + 16))
+    coarse = fraction(definition.remainder(total, _PRECISIONS[0] // 2 + 16))
     for bits in _PRECISIONS:
-        remainder = function.remainder(total, bits)
+        remainder = definition.remainder(total, bits)
         fine = fraction(remainder)
         # The change from the last precision bounds that one's error, and so this one's amply.
-        doubt = abs(fine - coarse) + abs(fine) / 2 ** (bits - 8)
-        below, above = (_place(fmt, base + fine + shift) for shift in (-doubt, doubt))
-        if below == above and doubt <= Fraction(2) ** (below[1] - 30):
+        error_bound = abs(fine - coarse) + abs(fine) / 2 ** (bits - 8)
+        below, above = (_place(fmt, base + fine + shift) for shift in (-error_bound, error_bound))
+        if below == above and error_bound <= Fraction(2) ** (below[1] - 30):
             break
         coarse = fine
     return placed(fmt, lead, remainder)
@@ -71,26 +76,27 @@ def placed(fmt: Format, lead: Real, remainder: Real) -> Exact:
     return Exact(lead, remainder, rounded, exponent, float(gap / Fraction(2) ** exponent))
 
 
-def constant_at(function: Function, x: Real, sign: float) -> float | None:
+def constant_at(definition: Definition, x: Real, sign: float) -> float | None:
     """The value where it is a float by definition: at and beyond the domain's ends, and at 0."""
-    low, high = function.domain
+    low, high = definition.domain
     if not low < x < high:
-        return function.limits[0] if x == low else function.limits[1] if x == high else math.nan
-    if x != 0 or function.remainder(mp.zero, 64) != 0:
+        return definition.limits[0] if x == low else definition.limits[1] if x == high else math.nan
+    if x != 0 or definition.remainder(mp.zero, 64) != 0:
         return None
     with precision(64):  # mpmath has no -0: a zero takes the sign of the values beside it
-        beside = function.value(mp.ldexp(sign, -40))
-    return float(function.centre.offset) or math.copysign(0, beside)
+        beside = definition.value(mp.ldexp(sign, -40))
+    return float(definition.centre.offset) or math.copysign(0, beside)
 
 
-def condition(function: Function, x: float, x2: float = -0.0) -> Real:
-    """|x f'(x) / f(x)| at a finite point of the domain."""
+@singledispatch
+def condition(definition: Definition, fmt: Format, x: float, addend: float = -0.0) -> Real:
+    """|x f'(x) / f(x)| at a finite point of the domain, closely enough for this format."""
     with precision(53):
-        total = mp.fadd(x, x2, exact=True)
+        total = mp.fadd(x, addend, exact=True)
     bits = 256 + 4 * abs(mp.mag(total))  # the steepest tail moves by x^3 times the nudge
     with precision(2 * bits):
-        line, nudge = function.line(total), mp.ldexp(1, -bits)
-        here, beside = (function.remainder(total * (1 + k * nudge), 2 * bits) for k in (0, 1))
+        line, nudge = definition.line(total), mp.ldexp(1, -bits)
+        here, beside = (definition.remainder(total * (1 + k * nudge), 2 * bits) for k in (0, 1))
         value = line.offset + line.slope * total + here
         return abs((line.slope * total + (beside - here) / nudge) / value) if value else mp.one
 

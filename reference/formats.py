@@ -7,6 +7,7 @@ order of value: -0 is -1, +0 is 0, and the NaNs lie beyond the infinities at bot
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -14,12 +15,13 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ulpwatch.reference.errors import UsageError, unknown
 
 Floats = NDArray[np.float64]
 Ordinals = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,9 @@ class Format:
         spellings = (f"{value:.{digits}g}" for digits in range(max(enough - 2, 5), enough + 2))
         return next((text for text in spellings if self.parse(text) == value), repr(value))
 
+    def show_point(self, point: Iterable[float], separator: str = ", ") -> str:
+        return separator.join(self.show(float(value)) for value in point)
+
     def accept(self, values: Any, name: str) -> Floats:
         """A caller's numbers as float64.
 
@@ -144,9 +149,16 @@ class Format:
         return near
 
 
-def widen(values: NDArray[Any]) -> Floats:
+def widen(values: ArrayLike) -> Floats:
+    """A float64 copy of an array, or of a list of arrays as the rows of one."""
     with np.errstate(invalid="ignore"):  # signalling NaNs are inputs too
-        return values.astype(np.float64)
+        return np.array(values, np.float64)
+
+
+def differing(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.intp]:
+    """The places where two arrays of one dtype have other bits, all NaNs being equal."""
+    at = np.flatnonzero(a.view(f"u{a.itemsize}") != b.view(f"u{a.itemsize}"))
+    return at[~(np.isnan(widen(a[at])) & np.isnan(widen(b[at])))]
 
 
 def short_hex(value: float) -> str:

@@ -20,14 +20,14 @@ def markdown(verdict: Verdict, headline: str) -> str:
             break
         parts.append(part)
         shown += 1
-    parts += [f"{len(moved) - shown} more cases are in the full report."] * (len(moved) > shown)
+    if len(moved) > shown:
+        parts.append(f"{len(moved) - shown} more cases are in the full report.")
     return "\n\n".join(parts) + "\n"
 
 
 def _case(case: CaseVerdict) -> str:
-    parts = [
-        f"**{case.status}** {_code(case.name)}" + f" on {_code(case.place)}" * bool(case.device)
-    ]
+    place = f" on {_code(case.place)}" if case.device else ""
+    parts = [f"**{case.status}** {_code(case.name)}{place}"]
     shown, more = verdicts.digest(case, _MOST_ROWS)
     if shown:
         rows = [["", *verdicts.COLUMNS], ["---"] * (1 + len(verdicts.COLUMNS))]
@@ -69,18 +69,10 @@ def junit(verdict: Verdict) -> str:
         add("ulpwatch", "gate", "error", verdict.problem)
     tags = {"worse": "failure", "unjudged": "error", "skipped": "skipped"}
     for case in verdict.cases:
-        add(
-            case.subject,
-            f"{case.function} {case.dtype}",
-            tags.get(case.status),
-            verdicts.text(case),
-        )
-    for name, path in {
-        "tests": "testcase",
-        "failures": "*/failure",
-        "errors": "*/error",
-        "skipped": "*/skipped",
-    }.items():
+        name = f"{case.function} {case.dtype}"
+        add(case.subject, name, tags.get(case.status), verdicts.text(case))
+    counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
+    for name, path in (counted | {"skipped": "*/skipped"}).items():
         suite.set(name, str(len(suite.findall(path))))
     root = ElementTree.Element("testsuites")
     root.append(suite)

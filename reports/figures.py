@@ -3,24 +3,29 @@
 import math
 from collections.abc import Sequence
 
-from ulpwatch.engine.environment import flat as flat
-from ulpwatch.engine.findings import REPRODUCE
-from ulpwatch.engine.history.records import Cell, Point
-from ulpwatch.engine.models import FaultRange, Finding, Result, Tolerance, Witness
-from ulpwatch.engine.probes import LARGE
+from ulpwatch.engine.diagnosis.probes import LARGE
+from ulpwatch.engine.execution.environment import flat as flat
+from ulpwatch.engine.history.records import Cell, TrendPoint
+from ulpwatch.engine.model.parts import REPRODUCE, FaultRange, Finding, Tolerance, Witness
+from ulpwatch.engine.model.result import Result
 from ulpwatch.reference import formats
 from ulpwatch.reference.formats import short_hex as short_hex
 
 _VERDICTS = {"same": "same bits", "differs": "other bits", "skipped": "not possible"}
 
 
+_FIDELITIES = {
+    "exact": ", emulated exactly (IEEE instructions only)",
+    "modelled": ", modelled (an estimate)",
+}
+
+
 def number(value: float | None) -> str:
     """An error in ULP, to the 1e-4 that it is good for, or to four digits when large."""
     if value is None or math.isnan(value):
         return "-"
-    return (
-        f"{value:.4f}" if abs(value) < 100 else f"{value:.4g}".replace("e+0", "e").replace("+", "")
-    )
+    short = f"{value:.4g}".replace("e+0", "e").replace("+", "")
+    return f"{value:.4f}" if abs(value) < 100 else short
 
 
 def small(value: float | None) -> str:
@@ -32,7 +37,7 @@ def maximum(result: Result | Cell, field: str = "max_ulp") -> str:
     """A sampled maximum is only a lower bound, and says so."""
     value = getattr(result, field)
     text = small(value) if field == "max_abs" else number(value)
-    return "\N{GREATER-THAN OR EQUAL TO}" * (value is not None and not result.exhaustive) + text
+    return text if value is None or result.exhaustive else f"\N{GREATER-THAN OR EQUAL TO}{text}"
 
 
 def grade(cell: Cell) -> str:
@@ -57,24 +62,21 @@ def grid(results: Sequence[Result]) -> dict[str, dict[str, dict[str, int]]]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def share(count: int, total: int) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """A percentage that reads 100% only for all, and 0% only for none."""
     if 0 < count < total / 1e4:
         return "<0.01%"
     return f"{count * 10_000 // total / 100:g}%"
 
 
-def revision(point: Point) -> str:
-    """Its commit, or else the run's time."""
+def revision(point: TrendPoint) -> str:
+    """The name of a point of a trend: its commit, or else its run's time."""
     run = point.run
-    return (
-        point.commit[:10]
-        if point.commit
-        else f"{run[4:6]}-{run[6:8]} {run[9:11]}:{run[11:13]}:{run[13:15]}"
-    )
+    time = f"{run[4:6]}-{run[6:8]} {run[9:11]}:{run[11:13]}:{run[13:15]}"
+    return point.commit[:10] if point.commit else time
 
 
 def decimal(dtype: str, value: str | float) -> str:
@@ -82,29 +84,22 @@ def decimal(dtype: str, value: str | float) -> str:
 
 
 def point(dtype: str, witness: Witness) -> str:
-    return ",".join(decimal(dtype, x) for x in (witness.x, witness.x2) if x is not None)
+    return formats.lookup(dtype).show_point(witness.point, ",")
 
 
 def extent(result: Result, fault: FaultRange) -> str:
-    """`x = 3` or `x from 3 to 5`."""
-    two = fault.witness.x2 is not None
+    """Where a fault occurs, such as `x = 3` or `x from 3 to 5`."""
     low, high = _end(result, fault.low), _end(result, fault.high)
     span = f"= {low} and {high}" if result.faults[fault.fault] == 2 else f"from {low} to {high}"
-    return ("x + x2 " if two else "x ") + (f"= {low}" if low == high else span)
+    return f"{result.form.location_name} {f'= {low}' if low == high else span}"
 
 
 def where(result: Result) -> str:
     """The device, and how far an emulated figure can be trusted."""
     if result.device == "recorded":
         return "the device that recorded it"
-    how = {
-        "native": "",
-        "exact": ", emulated exactly (IEEE instructions only)",
-        "modelled": ", modelled (an estimate)",
-    }
-    return (
-        f"{result.device} ({result.device_name}){how[result.fidelity]}" if result.fidelity else ""
-    )
+    how = _FIDELITIES.get(result.fidelity or "", "")
+    return f"{result.device} ({result.device_name}){how}" if result.fidelity else ""
 
 
 def assumptions(result: Result) -> str:
@@ -114,13 +109,9 @@ def assumptions(result: Result) -> str:
 
 def provenance(result: Result) -> list[str]:
     """What was swept, and how the subject was built."""
-    facts = [
-        f"sweep {result.sweep}",
-        *[f"range {result.range}"] * bool(result.range),
-        *[f"budget {result.budget or 0:,}", f"seed {result.seed}"] * bool(result.budget),
-        *result.flags,
-    ]
-    facts += [f"signature {result.signature}"] * bool(result.signature)
+    swept = result.model_dump(include={"sweep", "range", "budget", "seed", "signature"})
+    swept |= {"subject": result.named_subject, "budget": result.budget and f"{result.budget:,}"}
+    facts = [f"{name} {value}" for name, value in swept.items() if value is not None] + result.flags
     facts += [f"{name} {version[:40]}" for name, version in result.versions.items()]
     files = ("source", "includes", "function", "inputs")
     hashes = {name: getattr(result, f"{name}_sha256") for name in files}
@@ -128,7 +119,7 @@ def provenance(result: Result) -> list[str]:
 
 
 def prose(finding: Finding) -> str:
-    """Its message, for a view that sets the command apart."""
+    """A finding's message without its command, for a view that shows that apart."""
     return finding.message.removesuffix(f"{REPRODUCE}{finding.command}")
 
 
@@ -148,7 +139,7 @@ def probes(result: Result) -> str:
 def parity(result: Result) -> str:
     found, dtype = result.parity, result.dtype
     assert found is not None
-    other = found.against + " (modelled)" * (found.fidelity == "modelled")
+    other = f"{found.against} (modelled)" if found.fidelity == "modelled" else found.against
     if found.inputs is None or found.equal is None:
         return f"No comparison with {other}: {found.status}. {found.reason}"
     if not (found.witness and found.against_y):
@@ -157,19 +148,14 @@ def parity(result: Result) -> str:
         decimal(dtype, y) for y in (found.witness.y, found.against_y, found.witness.expected)
     )
     differing = found.inputs - found.equal
-    distance = (
-        f"They are up to {found.max_distance:,.0f} {dtype} steps apart"
-        if differing != found.unordered
-        else "For one"
-    )
+    apart = f"They are up to {found.max_distance:,.0f} {dtype} steps apart"
+    distance = "For one" if differing == found.unordered else apart
+    nans = f"; on {found.unordered:,} only one gives NaN" if found.unordered else ""
     return (
-        f"The same bits as {other} on {share(found.equal, found.inputs)} of "
-        f"{found.inputs:,} inputs. "
-        f"Of the other {differing:,}, {result.subject} is nearer the truth on "
-        f"{found.subject_nearer:,} and {found.against} on {found.against_nearer:,}"
-        + f"; on {found.unordered:,} only one gives NaN"
-        * bool(found.unordered)
-        + f". {distance}: {result.function}({point(dtype, found.witness)}) gives {ours} "
+        f"The same bits as {other} on {share(found.equal, found.inputs)} of {found.inputs:,} "
+        f"inputs. Of the other {differing:,}, {result.subject} is nearer the truth on "
+        f"{found.subject_nearer:,} and {found.against} on {found.against_nearer:,}{nans}. "
+        f"{distance}: {result.function}({point(dtype, found.witness)}) gives {ours} "
         f"against {theirs}, and should give {right}."
     )
 
@@ -180,7 +166,7 @@ def uncovered(tolerance: Tolerance) -> str:
 
 def within(result: Result) -> list[tuple[int, str]]:
     """Each bound with its ranges, unless they are those of the bound before."""
-    name = "x + x2" if result.arity == 2 else "x"
+    name = result.form.location_name
     lines: dict[str, int] = {}
     for each in result.within:
         ends = ([_end(result, end) for end in (part.low, part.high)] for part in each.ranges)
@@ -190,5 +176,4 @@ def within(result: Result) -> list[tuple[int, str]]:
 
 
 def _end(result: Result, end: str) -> str:
-    """A sum of two inputs need not be a value of the dtype."""
-    return f"{float.fromhex(end):.9g}" if result.arity == 2 else decimal(result.dtype, end)
+    return result.form.show_location(result.fmt, float.fromhex(end))

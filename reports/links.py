@@ -3,7 +3,7 @@
 from base64 import b64encode
 from urllib.parse import urlencode
 
-from ulpwatch.engine.store import TABLES, Run
+from ulpwatch.engine.storage.store import TABLES, Run
 from ulpwatch.reports import spreadsheet
 
 PARQUET = "application/vnd.apache.parquet"

@@ -10,7 +10,7 @@ from ulpwatch.engine.gate.entries import Entry
 from ulpwatch.engine.gate.verdict import Verdict
 from ulpwatch.engine.history.queries import History
 from ulpwatch.engine.history.records import Series
-from ulpwatch.engine.store import Run, Store
+from ulpwatch.engine.storage.store import Run, Store
 from ulpwatch.reference.errors import StoreError
 from ulpwatch.reports.links import Embedded
 from ulpwatch.reports.pages import ASSETS

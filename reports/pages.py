@@ -7,10 +7,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ulpwatch.engine import sweeps
 from ulpwatch.engine.gate import compare
 from ulpwatch.engine.history.database import FILTERS
 from ulpwatch.engine.history.queries import History
+from ulpwatch.engine.model.ranges import SWEEPS
 from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import NotFoundError, StoreError
 from ulpwatch.reports.links import Served
@@ -46,21 +46,19 @@ class Pages(Views):
         if runs and front:
             with suppress(StoreError, NotFoundError):  # its own row says what is wrong
                 latest = self.history.store.load(runs[0].id)
+        alerts = self.history.series({}, _ALERTS) if front else []
+        offer = {"subjects": subjects, "functions": functions.FUNCTIONS, "dtypes": formats.FORMATS}
         return self.view(
             "home",
             "Runs",
             jobs=jobs,
             latest=latest,
             empty=front and not runs,
-            regressed=[each for each in self.history.series({}, _ALERTS * front) if each.first_bad],
+            regressed=[each for each in alerts if each.first_bad],
             **_paged(runs, query, number),
             choices={"branch": self.history.choices("branch"), "verdict": _VERDICTS},
-            offer={
-                "subjects": subjects,
-                "functions": functions.FUNCTIONS,
-                "dtypes": formats.FORMATS,
-            },
-            sweeps=sweeps.SWEEPS,
+            offer=offer,
+            sweeps=SWEEPS,
         )
 
     def job(self, state: Any) -> View:
@@ -75,13 +73,11 @@ class Pages(Views):
             for series in group:
                 rows.setdefault((series.subject, series.device), {})[series.dtype] = series.last
             shared = set.intersection(*map(set, rows.values()))
-            boards[function] = dict(sorted(rows.items(), key=lambda row: _standing(row[1], shared)))
+            boards[function] = dict(sorted(rows.items(), key=lambda row: _rank(row[1], shared)))
         dtypes = [name for name in formats.FORMATS if any(s.dtype == name for s in leaders)]
-        values = {
-            "query": {"branch": branch},
-            "choices": {"branch": self.history.choices("branch")},
-        }
-        return self.view("leaderboard", "Leaderboard", boards=boards, dtypes=dtypes, **values)
+        values = {"boards": boards, "dtypes": dtypes, "query": {"branch": branch}}
+        choices = {"branch": self.history.choices("branch")}
+        return self.view("leaderboard", "Leaderboard", choices=choices, **values)
 
     def trends(self, query: Mapping[str, str], number: int) -> View:
         found = self.history.series(query, A_PAGE + 1, (number - 1) * A_PAGE)
@@ -101,6 +97,6 @@ def _paged(rows: Sequence[Any], query: Mapping[str, str], number: int) -> dict[s
     return {"rows": rows[:A_PAGE], "more": len(rows) > A_PAGE, "query": kept, "page": number}
 
 
-def _standing(points: Mapping[str, Any], dtypes: set[str]) -> tuple[bool, float]:
+def _rank(points: Mapping[str, Any], dtypes: set[str]) -> tuple[bool, float]:
     cells = [points[name].cell for name in dtypes or points]
     return any(c.severity == "error" for c in cells), max(c.max_ulp or 0 for c in cells)

@@ -5,14 +5,14 @@ import json
 from csv import writer
 from typing import Any
 
-from ulpwatch.engine.store import Run
+from ulpwatch.engine.storage.store import Run
 
 
 def csv(run: Run, table: str) -> str:
     columns = run.columns(table)
     rows = [r.model_dump() for r in run.results] if table == "summary" else run.rows(table)
     text = io.StringIO()
-    writer(text).writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
+    writer(text).writerows([columns, *([_cell(row.get(name)) for name in columns] for row in rows)])
     return text.getvalue()
 
 

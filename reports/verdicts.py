@@ -6,12 +6,7 @@ from ulpwatch.engine.gate.entries import FIGURES
 from ulpwatch.engine.gate.verdict import CaseVerdict, Change, Verdict
 
 COLUMNS = ("where", "what", "before", "after", "witness")
-_NAMES = {
-    "max_ulp": "max ULP",
-    "mean_ulp": "mean ULP",
-    "max_scaled_ulp": "scaled ULP",
-    "max_abs": "absolute error",
-}
+_NAMES = dict(zip(FIGURES, ("max ULP", "mean ULP", "scaled ULP", "absolute error"), strict=True))
 
 
 def headline(verdict: Verdict, updated: bool = False) -> str:
@@ -19,17 +14,13 @@ def headline(verdict: Verdict, updated: bool = False) -> str:
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
     if verdict.status == "error":
         opening = "The baseline was not written" if updated else "Could not judge"
-        unknown = any(
-            "baseline has" in (case.reason or "") or "inputs differ" in (case.reason or "")
-            for case in verdict.cases
-        )
-        hint = " If that is intended, run: ulpwatch gate --update" * (
-            unknown and verdict.baseline.endswith(".json")
-        )
+        stale = not verdict.of_runs and any(case.needs_update for case in verdict.cases)
+        hint = " If that is intended, run: ulpwatch gate --update" if stale else ""
         return f"{opening}: {verdict.problem or tally + '.'}{hint}"
     if updated:
-        over = any(c.what.endswith("budget") for case in verdict.cases for c in case.changes)
-        return f"Wrote {verdict.baseline}." + " A budget is broken, so the gate will fail." * over
+        over = any(change.budget for case in verdict.cases for change in case.changes)
+        warning = " A budget is broken, so the gate will fail." if over else ""
+        return f"Wrote {verdict.baseline}.{warning}"
     return f"{'Failed' if verdict.status == 'fail' else 'Passed'}: {tally}."
 
 
@@ -43,31 +34,26 @@ def digest(case: CaseVerdict, most: int = 8) -> tuple[list[Change], str]:
     shown = list(leading.values())[:most]
     rest = Counter(c.direction for c in case.changes) - Counter(c.direction for c in shown)
     listed = ", ".join(f"{count} {direction}" for direction, count in rest.items())
-    return shown, f"Further figures: {listed}." * bool(rest)
+    return shown, f"Further figures: {listed}." if rest else ""
 
 
 def cells(change: Change) -> list[str]:
-    name, _, budget = change.what.partition(" ")
+    name = change.budget or change.what
     before, after = _sides(change, name in FIGURES)
-    what = f"{_NAMES.get(name, name)} {budget}".strip()
+    what = _NAMES.get(name, name) + (" budget" if change.budget else "")
     return [change.where, what, before, after, change.witness or ""]
 
 
 def sentence(change: Change) -> str:
     where, what, before, after, _ = cells(change)
-    return f"{what} {before} \N{RIGHTWARDS ARROW} {after}" + f" in {where}" * bool(where)
+    return f"{what} {before} \N{RIGHTWARDS ARROW} {after}" + (f" in {where}" if where else "")
 
 
 def _sides(change: Change, figure: bool) -> list[str]:
-    """With as many digits as it takes to tell the two apart."""
+    """The values before and after, with as many digits as it takes to tell them apart."""
     sides = (change.before, change.after)
-    for digits in range(4, 10):
-        spelt = [
-            (f"{side:.{digits}g}" if figure else f"{side:,.0f}")
-            if isinstance(side, float)
-            else side or "none"
-            for side in sides
-        ]
+    for style in (f".{digits}g" for digits in range(4, 10)) if figure else [",.0f"]:
+        spelt = [format(s, style) if isinstance(s, float) else s or "none" for s in sides]
         if spelt[0] != spelt[1]:
             break
     return spelt
@@ -82,16 +68,16 @@ def advice(case: CaseVerdict) -> list[str]:
     if case.status != "worse":
         return []
     changed = "; ".join(case.environment) or "no version, flag or source that is recorded"
-    return [f"Changed: {changed}", *[f"Reproduce: {command(case)}"] * bool(command(case))]
+    return [f"Changed: {changed}", *([f"Reproduce: {command(case)}"] if command(case) else [])]
 
 
 def text(case: CaseVerdict) -> str:
     shown, more = digest(case)
     lines = [
         f"{each.direction}: {sentence(each)}"
-        + f", at {each.witness}" * bool(each.witness)
-        + f". {each.remark}" * bool(each.remark)
+        + (f", at {each.witness}" if each.witness else "")
+        + (f". {each.remark}" if each.remark else "")
         for each in shown
     ]
-    estimate = "The figures are modelled." * (case.fidelity == "modelled")
+    estimate = "The figures are modelled." if case.fidelity == "modelled" else ""
     return "\n".join(filter(None, [case.reason, *lines, more, *advice(case), estimate]))

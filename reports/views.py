@@ -10,22 +10,22 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
-from ulpwatch.engine.diagnosis.found import gravity
-from ulpwatch.engine.findings import reproduce
 from ulpwatch.engine.gate import entries
-from ulpwatch.engine.gate.entries import Entry, Key, Row
+from ulpwatch.engine.gate.entries import Entry
 from ulpwatch.engine.gate.verdict import Verdict
 from ulpwatch.engine.history.queries import History
-from ulpwatch.engine.history.records import Cell, Point, Series
-from ulpwatch.engine.models import Result
-from ulpwatch.engine.store import Run
-from ulpwatch.engine.tally import BUCKETS, FAULTS
-from ulpwatch.reference import formats, functions
+from ulpwatch.engine.history.records import Cell, Series, TrendPoint
+from ulpwatch.engine.model.case import Key
+from ulpwatch.engine.model.parts import severity_rank
+from ulpwatch.engine.model.result import Result
+from ulpwatch.engine.model.tally import BUCKETS, FAULTS
+from ulpwatch.engine.storage.store import Run
+from ulpwatch.reference import functions
 from ulpwatch.reference.errors import NotFoundError, StoreError
 from ulpwatch.reports import chart, figures, verdicts
 from ulpwatch.reports.links import Served
 
-Rows = Callable[[Key], pd.DataFrame]
+RowsOfCase = Callable[[Key], pd.DataFrame]
 POINTS = 200  # runs in one trend chart
 _WORST_SHOWN, _OVERLAID, _REGION_LINES, _COMPARED = 8, 6, 5, 4
 _TEMPLATES = jinja2.Environment(
@@ -57,13 +57,13 @@ class Views:
         return View(title, render(template, links=self.links, **values))
 
     def run(self, run: Run, function: str | None = None, dtype: str | None = None) -> View:
-        """With a chart of one function and dtype: by default that of the gravest case."""
+        """A run, with a chart of one function and dtype: by default those of the gravest case."""
         past, numbered = self._past(run), list(enumerate(run.results))
 
         def rank(case: tuple[int, Result]) -> tuple[bool, bool, int, float]:
             number, result = case
             regressed = number in past and past[number][1].move == "worse"
-            severity = -gravity(Cell.of(result).severity)
+            severity = -severity_rank(Cell.of(result).severity)
             return result.status != "ok", not regressed, severity, -(result.max_scaled_ulp or 0)
 
         ranked = sorted(numbered, key=rank)
@@ -81,35 +81,27 @@ class Views:
         return next(self.cases(run, [number]))
 
     def cases(self, run: Run, numbers: Iterable[int] | None = None) -> Iterator[View]:
-        """By default all of them. The run's tables are read once."""
+        """The views of some cases, or by default of all. The run's tables are read once."""
         past, bins = self._past(run), _rows_by_case(run.bins)
         worst = entries.by_case(run.rows("worst"))
-        for number in range(len(run.results)) if numbers is None else numbers:
-            rows = worst.get(entries.key_of(run.results[number]), [])
-            yield self._case(run, number, past.get(number), bins, rows)
-
-    def _case(
-        self, run: Run, number: int, past: tuple[Series, Point] | None, bins: Rows, rows: list[Row]
-    ) -> View:
-        result = run.results[number]
-        worst = [
-            dict(row, inputs=entries.inputs(row), command=reproduce(result, entries.inputs(row)))
-            for row in rows[:_WORST_SHOWN]
-        ]
         bounds = [f"{bound:,.0f}" for bound in BUCKETS[1:]]
         names = ["correctly rounded", *(f"up to {each}" for each in bounds), f"above {bounds[-1]}"]
-        return self.view(
-            "case",
-            " ".join(entries.key_of(result)),
-            run=run,
-            number=number,
-            result=result,
-            formula=getattr(functions.FUNCTIONS.get(result.function), "formula", ""),
-            past=past,
-            figure=_overlay(run, result, bins) if result.status == "ok" else None,
-            histogram=list(zip(names, result.histogram, strict=False)),
-            worst=worst,
-        )
+        for number in range(len(run.results)) if numbers is None else numbers:
+            result = run.results[number]
+            rows = worst.get(result.key, [])[:_WORST_SHOWN]
+            points = ((row, entries.point_of(row, result.form)) for row in rows)
+            yield self.view(
+                "case",
+                " ".join(result.key),
+                run=run,
+                number=number,
+                result=result,
+                formula=getattr(functions.FUNCTIONS.get(result.function), "formula", ""),
+                past=past.get(number),
+                figure=_overlay(run, result, bins) if result.status == "ok" else None,
+                histogram=list(zip(names, result.histogram, strict=False)),
+                worst=[dict(row, inputs=x, command=result.command(x)) for row, x in points],
+            )
 
     def comparison(
         self,
@@ -119,13 +111,9 @@ class Views:
         number: int | None = None,
     ) -> View:
         """`before` is a run, or a baseline file's entries. The case `number` comes first."""
-        numbers = {entries.key_of(r): n for n, r in enumerate(run.results)} if run else {}
-        cases = [
-            (case, numbers.get((case.subject, case.function, case.dtype))) for case in verdict.cases
-        ]
-        cases.sort(
-            key=lambda each: (each[1] != number or number is None, each[0].status != "worse")
-        )
+        numbers = {r.key: n for n, r in enumerate(run.results)} if run else {}
+        cases = [(c, numbers.get((c.subject, c.function, c.dtype))) for c in verdict.cases]
+        cases.sort(key=lambda c: (c[1] != number or number is None, c[0].status != "worse"))
         moved = [n for case, n in cases if n is not None and (case.changes or n == number)]
         charts = {
             n: _before_and_after(run, run.results[n], before)
@@ -142,39 +130,33 @@ class Views:
         moved = sorted(points, key=lambda point: (point.move == "worse", point.run), reverse=True)
         regions = [*dict.fromkeys(c.where for point in moved for c in point.changes if c.where)]
         digests = [point.digest for point in points]
-        lines = {
-            name: self.history.region_maxima(digests, name) for name in regions[:_REGION_LINES]
-        }
-        links = [
-            self.links.compare(p.previous, p.run, p.number) if p.previous else None for p in points
-        ]
+        lines = {r: self.history.region_maxima(digests, r) for r in regions[:_REGION_LINES]}
+        links = [p.previous and self.links.compare(p.previous, p.run, p.number) for p in points]
         figure = chart.trend(points, _names(points, by), lines, links)
         title = f"Trend of {series.subject} {series.function} {series.dtype}"
         return self.view("trend", title, series=series, points=points, figure=figure, by=by)
 
-    def _past(self, run: Run) -> dict[int, tuple[Series, Point]]:
+    def _past(self, run: Run) -> dict[int, tuple[Series, TrendPoint]]:
         with suppress(StoreError):  # a run can be read without the index
             return self.history.of_run(run.id) if self.history else {}
         return {}
 
 
-def _rows_by_case(table: pd.DataFrame) -> Rows:
+def _rows_by_case(table: pd.DataFrame) -> RowsOfCase:
     places = table.groupby(["subject", "function", "dtype"]).indices
     return lambda key: table.take(list(places.get(key, ())))
 
 
-def _overlay(run: Run, first: Result, bins: Rows) -> dict[str, Any] | None:
+def _overlay(run: Run, first: Result, bins: RowsOfCase) -> dict[str, Any] | None:
     """One case, and the run's other subjects on the same function and dtype."""
-    beside = (
-        r.subject for r in run.results if (r.function, r.dtype) == (first.function, first.dtype)
-    )
+    beside = (r.subject for r in run.results if r.key[1:] == first.key[1:])
     subjects = [*dict.fromkeys([first.subject, *beside])][:_OVERLAID]
     named = [(subject, bins((subject, first.function, first.dtype))) for subject in subjects]
-    return chart.errors(named, formats.lookup(first.dtype))
+    return chart.errors(named, first)
 
 
 def _before_and_after(run: Run, result: Result, before: Run | Sequence[Entry]) -> Any:
-    key = entries.key_of(result)
+    key = result.key
     if isinstance(before, Run):
         old, new = (_rows_by_case(each.bins)(key) for each in (before, run))
     else:  # a baseline file has regions only
@@ -186,10 +168,10 @@ def _before_and_after(run: Run, result: Result, before: Run | Sequence[Entry]) -
             **{name: [getattr(each, name) for each in regions] for name in entries.FIGURES},
             **{name: [each.faults.get(name, 0) for each in regions] for name in FAULTS},
         )
-    return chart.errors([("after", new), ("before", old)], formats.lookup(result.dtype))
+    return chart.errors([("after", new), ("before", old)], result)
 
 
-def _names(points: Sequence[Point], by: str) -> list[str]:
+def _names(points: Sequence[TrendPoint], by: str) -> list[str]:
     if by != "version":
         return [figures.revision(point) for point in points]
     versions = [point.cell.versions for point in points]

@@ -24,7 +24,7 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class Doorkeeper:
+class AccessControl:
     def __init__(
         self, token: SecretStr | None, read_token: SecretStr | None, rates: tuple[int, int]
     ) -> None:
@@ -46,12 +46,8 @@ class Doorkeeper:
         if locked and not (writer or reader):
             self._count(_FAILURES, address, "refused")
             cause = "The token is not valid." if given else "This server needs a token."
-            raise HTTPException(
-                401,
-                f"{cause} Send it as `Authorization: Bearer TOKEN`, or in a "
-                "browser as the password.",
-                _CHALLENGE,
-            )
+            how = "Send it as `Authorization: Bearer TOKEN`, or in a browser as the password."
+            raise HTTPException(401, f"{cause} {how}", _CHALLENGE)
         if locked and writing and not writer:
             raise HTTPException(403, "This token may only read.")
         self._count(self._rates[writing], address, "write" if writing else "read")
@@ -65,7 +61,7 @@ class Doorkeeper:
 
 
 def _same_site(headers: Headers, locked: bool) -> None:
-    """Origin stops another site's scripts and forms. Host stops DNS rebinding, as a token does."""
+    """Refuse other sites' requests by their Origin and, with no token, DNS rebinding by Host."""
     host, origin, name = headers.get("host", ""), headers.get("origin"), ""
     with suppress(ValueError):
         name = urlsplit(f"//{host}").hostname or ""

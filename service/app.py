@@ -17,12 +17,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ulpwatch.engine.history.background import Background
 from ulpwatch.engine.history.queries import History
-from ulpwatch.engine.models import complaints
-from ulpwatch.engine.store import Store
+from ulpwatch.engine.model.job import plain_errors
+from ulpwatch.engine.storage.store import Store
 from ulpwatch.reference import errors
 from ulpwatch.reports import pages
 from ulpwatch.service import metrics, rest, site
-from ulpwatch.service.access import Doorkeeper
+from ulpwatch.service.access import AccessControl
 from ulpwatch.service.dispatcher import Dispatcher
 from ulpwatch.service.jobs import Queue
 from ulpwatch.service.settings import ServiceSettings
@@ -59,10 +59,10 @@ def create(settings: ServiceSettings) -> FastAPI:
     )
     app.include_router(rest.router(store, queue, settings))
     app.include_router(site.router(history, queue, settings))
-    keeper = Doorkeeper(
+    access = AccessControl(
         settings.token, settings.read_token, (settings.read_rate, settings.write_rate)
     )
-    app.add_middleware(_Guard, keeper, meters, settings.allow_source)
+    app.add_middleware(_Guard, access, meters, settings.allow_source)
     for kind in (errors.UlpwatchError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
 
@@ -83,7 +83,7 @@ class _Guard:
     """Refuses before any of a body is read, and times every request."""
 
     app: ASGIApp
-    keeper: Doorkeeper
+    access: AccessControl
     meters: metrics.Metrics
     allow_source: bool
 
@@ -92,13 +92,13 @@ class _Guard:
             return await self.app(scope, receive, send)
         start, status = time.perf_counter(), 500
 
-        async def noting(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            await self._next(Request(scope))(scope, receive, noting)
+            await self._next(Request(scope))(scope, receive, send_and_record)
         finally:
             method = scope["method"] if scope["method"] in _METHODS else "other"
             route = getattr(scope.get("route"), "path", "none")
@@ -111,7 +111,7 @@ class _Guard:
         try:
             if path != "/healthz":
                 writing = request.method not in ("GET", "HEAD") and path != "/api/v1/gate"
-                request.state.may_write = self.keeper.admit(writing, request.headers, address)
+                request.state.may_write = self.access.admit(writing, request.headers, address)
             if int(request.headers.get("content-length", 0)) > most:
                 raise HTTPException(
                     413, f"Content Too Large: the limit here is {most >> 10:,} KiB."
@@ -122,7 +122,7 @@ class _Guard:
 
 
 def _allowed(request: Request) -> Iterator[str]:
-    """Starlette names only the methods of a path's first route."""
+    """Every method that this path takes. Starlette names only those of its first route."""
     for method in _METHODS:
         scope = {**request.scope, "method": method}
         if any(route.matches(scope)[0] == Match.FULL for route in request.app.routes):
@@ -134,7 +134,7 @@ def _refuse(request: Request, error: Exception) -> Response:
         status, detail, headers = error.status_code, error.detail, error.headers
         headers = {"Allow": ", ".join(_allowed(request))} if status == 405 else headers
     elif isinstance(error, RequestValidationError):
-        status, detail, headers = 422, complaints(error.errors()), None
+        status, detail, headers = 422, plain_errors(error.errors()), None
         if isinstance(error.body, bytes):
             detail = "The body must be JSON, sent with Content-Type: application/json."
     else:

@@ -13,9 +13,9 @@ from filelock import FileLock, Timeout
 
 from ulpwatch.engine import audit
 from ulpwatch.engine.history.queries import History
-from ulpwatch.engine.store import Store
+from ulpwatch.engine.storage.store import Store
 from ulpwatch.reference.errors import CancelledError, UlpwatchError
-from ulpwatch.service.jobs import Journal, Queue, State, Taken
+from ulpwatch.service.jobs import ClaimedJob, JobJournal, Queue, State
 from ulpwatch.service.metrics import Metrics
 from ulpwatch.service.settings import ServiceSettings
 from ulpwatch.service.submissions import Submission
@@ -72,35 +72,35 @@ class Dispatcher:
         name = f"jobs-{'small' if small else 'large'}.lock"
         try:
             with FileLock(self.store.root / name, blocking=False):
-                if taken := self.queue.take(small):
-                    self._settle(taken, small)
+                if job := self.queue.take(small):
+                    self._settle(job, small)
                     return 0
         except Timeout:
             pass
         return _IDLE
 
-    def _settle(self, taken: Taken, small: bool) -> None:
+    def _settle(self, job: ClaimedJob, small: bool) -> None:
         start, cause = time.monotonic(), None
         status: State = "done"
-        _log.info("Job %s started", taken.id)
+        _log.info("Job %s started", job.id)
         try:
-            if not (taken.run and self.store.holds(taken.run)):
-                self._run(taken, small)
+            if not (job.run and self.store.holds(job.run)):
+                self._run(job, small)
         except CancelledError:
-            if self.queue.report(taken.id, 0):  # nobody cancelled it: the server is stopping
-                self.queue.release(taken.id)
-                _log.info("Job %s will go on at the next start", taken.id)
+            if self.queue.report(job.id, 0):  # nobody cancelled it: the server is stopping
+                self.queue.release(job.id)
+                _log.info("Job %s will go on at the next start", job.id)
                 return
             status = "cancelled"
         except Exception as error:
             known = isinstance(error, UlpwatchError | OSError)
             status, cause = "failed", str(error) if known else repr(error)
-            _log.error("Job %s: %r", taken.id, cause, exc_info=not known)
-        self.queue.finish(taken.id, status, cause)
+            _log.error("Job %s: %r", job.id, cause, exc_info=not known)
+        self.queue.finish(job.id, status, cause)
         self.metrics.jobs.labels(status).observe(seconds := time.monotonic() - start)
-        _log.info("Job %s %s after %.1f s", taken.id, status, seconds)
+        _log.info("Job %s %s after %.1f s", job.id, status, seconds)
 
-    def _run(self, taken: Taken, small: bool) -> None:
+    def _run(self, job: ClaimedJob, small: bool) -> None:
         reported = -_REPORTING
 
         def progress(share: float, _: str = "") -> None:
@@ -109,15 +109,15 @@ class Dispatcher:
                 raise CancelledError
             if time.monotonic() - reported > _REPORTING:
                 reported = time.monotonic()
-                if not self.queue.report(taken.id, share):
+                if not self.queue.report(job.id, share):
                     raise CancelledError
 
         progress(0)
-        submission, folder = Submission.of(**taken.job), self.store.root / "tmp" / f"job-{taken.id}"
-        job, specs = submission.resolved(self.settings, folder)
+        submission, folder = Submission.of(**job.fields), self.store.root / "tmp" / f"job-{job.id}"
+        local, specs = submission.resolved(self.settings, folder)
         settings = self.settings.model_copy(update={"niceness": _NICENESS[small]})
         try:
             submission.unpack(folder)
-            audit.perform(job, settings, progress, specs, Journal(self.queue, taken.id))
+            audit.perform(local, settings, progress, specs, JobJournal(self.queue, job.id))
         finally:
             shutil.rmtree(folder, ignore_errors=True)

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
-from ulpwatch.engine.models import Result
-from ulpwatch.engine.tally import ROW, Tally
+from ulpwatch.engine.model.result import Result
+from ulpwatch.engine.model.tally import ROW, Tally
 from ulpwatch.reference.errors import BusyError, ConflictError, NotFoundError, StoreError
 from ulpwatch.service.submissions import Submission
 
@@ -53,9 +53,9 @@ class JobState(BaseModel):
     job: dict[str, Any] = Field(description="As submitted, without its sources")
 
 
-class Taken(NamedTuple):
+class ClaimedJob(NamedTuple):
     id: str
-    job: dict[str, Any]
+    fields: dict[str, Any]
     run: str | None  # the id that an earlier try was about to publish
 
 
@@ -90,7 +90,7 @@ class Queue:
     def counts(self) -> dict[str, int]:
         return {row[0]: row[1] for row in self.rows("SELECT status, count(*) FROM jobs GROUP BY 1")}
 
-    def noteworthy(self, limit: int) -> list[JobState]:
+    def needing_attention(self, limit: int) -> list[JobState]:
         """Unfinished jobs, and failures since the last success: those running, then the oldest."""
         return self._states(
             f"SELECT {_STATE} FROM jobs WHERE status IN ('queued', 'running') OR "
@@ -103,32 +103,27 @@ class Queue:
     def cancel(self, job_id: str) -> None:
         """A queued job is cancelled at once; a running one when its runner next reports."""
         self.rows("UPDATE jobs SET cancelling = 1 WHERE id = ?", job_id)
-        if self.rows(
-            "UPDATE jobs SET status = 'cancelled' WHERE id = ? AND status = 'queued' RETURNING id",
-            job_id,
-        ):
+        update = "UPDATE jobs SET status = 'cancelled' WHERE id = ? AND status = 'queued'"
+        if self.rows(f"{update} RETURNING id", job_id):
             self.finish(job_id, "cancelled")
 
-    def take(self, small: bool) -> Taken | None:
-        """The oldest job of this size. It has one runner, so one still `running` was cut off."""
+    def take(self, small: bool) -> ClaimedJob | None:
+        """Claim the oldest job of this size. Only we do, so one still `running` was cut off."""
         oldest = "SELECT min(number) FROM jobs WHERE status IN ('queued', 'running') AND small = ?"
         if self.rows(oldest, small)[0][0] is not None:
             update = f"UPDATE jobs SET status = 'running' WHERE number = ({oldest}) RETURNING *"
             for row in self.rows(update, small):
                 job = json.loads(row["job"]) | {"sources": json.loads(row["sources"])}
-                return Taken(row["id"], job, row["run"])
+                return ClaimedJob(row["id"], job, row["run"])
         return None
 
     def report(self, job_id: str, progress: float) -> bool:
         """Record progress. False if the job is to stop."""
-        update = (
-            "UPDATE jobs SET progress = max(progress, ?) WHERE id = ? AND NOT "
-            "cancelling RETURNING id"
-        )
-        return bool(self.rows(update, progress, job_id))
+        update = "UPDATE jobs SET progress = max(progress, ?) WHERE id = ? AND NOT cancelling"
+        return bool(self.rows(f"{update} RETURNING id", progress, job_id))
 
     def release(self, job_id: str) -> None:
-        """Back into the queue, with its finished cases."""
+        """Put a job back into the queue. It keeps its finished cases."""
         self.rows("UPDATE jobs SET status = 'queued' WHERE id = ?", job_id)
 
     def finish(self, job_id: str, status: State, error: str | None = None) -> None:
@@ -158,32 +153,21 @@ class Queue:
             raise StoreError(f"Cannot use the job queue {self._path}: {error}.") from error
 
 
-class Journal(NamedTuple):
+class JobJournal(NamedTuple):
     """One job's finished cases. It is an `audit.Journal`."""
 
     queue: Queue
     job: str
 
     def recall(self, environment: str) -> dict[int, tuple[Result, Tally]]:
-        rows = self.queue.rows(
-            "SELECT * FROM cases WHERE job = ? AND environment = ?",
-            self.job,
-            environment + str(ROW),
-        )
+        query = "SELECT number, result, bins FROM cases WHERE job = ? AND environment = ?"
         return {
-            row["number"]: (
-                Result.model_validate_json(row["result"]),
-                np.frombuffer(zlib.decompress(row["bins"]), ROW),
-            )
-            for row in rows
+            number: (Result.model_validate_json(result), np.frombuffer(zlib.decompress(bins), ROW))
+            for number, result, bins in self.queue.rows(query, self.job, environment + str(ROW))
         }
 
     def keep(self, environment: str, number: int, result: Result, bins: Tally) -> None:
-        values = (
-            environment + str(ROW),
-            result.model_dump_json(),
-            zlib.compress(bins.tobytes(), 1),
-        )
+        values = environment + str(ROW), result.model_dump_json(), zlib.compress(bins.tobytes(), 1)
         self.queue.rows("REPLACE INTO cases VALUES (?, ?, ?, ?, ?)", self.job, number, *values)
 
     def announce(self, run: str) -> None:

@@ -4,7 +4,7 @@ from typing import get_args
 
 import prometheus_client as prometheus
 
-from ulpwatch.engine.store import Store
+from ulpwatch.engine.storage.store import Store
 from ulpwatch.service.jobs import Queue, State
 
 CONTENT_TYPE = prometheus.CONTENT_TYPE_LATEST

@@ -2,6 +2,7 @@
 
 import math
 from base64 import b64decode
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pandas as pd
@@ -9,10 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, Field
 
-from ulpwatch.engine import results
 from ulpwatch.engine.gate import compare, entries
-from ulpwatch.engine.models import RunDocument, checked_labels
-from ulpwatch.engine.store import ID, Run, Store
+from ulpwatch.engine.model.job import checked_labels
+from ulpwatch.engine.model.result import RunDocument
+from ulpwatch.engine.storage import tables
+from ulpwatch.engine.storage.store import ID, Run, Store
 from ulpwatch.reference import formats
 from ulpwatch.reference.errors import ConflictError, UlpwatchError, UsageError
 from ulpwatch.reports.links import Served
@@ -22,7 +24,7 @@ from ulpwatch.service.submissions import MOST_CASES
 _ROWS_A_CASE, _MOST_UNPACKED = 2048, 2**28
 
 
-class Parcel(BaseModel):
+class PublishedRun(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     run: RunDocument
@@ -31,16 +33,16 @@ class Parcel(BaseModel):
     )
 
 
-def accept(store: Store, parcel: Parcel) -> Run:
-    document = parcel.run
+def accept(store: Store, published: PublishedRun) -> Run:
+    document = published.run
     with store.staging() as staging:
         try:
             _check_head(document)
-            tables = _tables(parcel)
+            frames = _tables(published)
         except (ValueError, KeyError, TypeError, OSError, pa.ArrowException) as error:
             raise _invalid(error) from None
         try:
-            staged = store.write(staging, document, tables)
+            staged = store.write(staging, document, frames)
             _check_whole(store.read(staged.folder, document.id))
         except UlpwatchError as error:
             if isinstance(error.__cause__, OSError):
@@ -65,33 +67,28 @@ def _check_head(document: RunDocument) -> None:
     if not ID.fullmatch(document.id):
         raise UsageError("Its id is not a run's id.")
     made = datetime.strptime(document.id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
-    if (
-        made > datetime.now(UTC) + timedelta(hours=1)
-        or datetime.fromisoformat(document.created) != made
-    ):
+    in_future = made > datetime.now(UTC) + timedelta(hours=1)
+    if in_future or datetime.fromisoformat(document.created) != made:
         raise UsageError("Its time is in the future, or is not that of its id.")
     checked_labels(document.labels)
-    keys = [entries.key_of(result) for result in document.results]
+    keys = [result.key for result in document.results]
     if not 0 < len({*keys}) == len(keys) <= MOST_CASES:
         raise UsageError(f"It must have from 1 to {MOST_CASES:,} cases, each once.")
-    for name, used in zip(
-        ("subjects", "functions", "dtypes"), zip(*keys, strict=True), strict=True
-    ):
+    for place, name in enumerate(("subjects", "functions", "dtypes")):
+        used = [key[place] for key in keys]
         if not isinstance(document.job[name], list) or {*document.job[name]} != {*used}:
             raise UsageError(f"Its job's {name} are not those of its results.")
-    statuses = [result.status for result in document.results]
-    if {*document.job["dtypes"]} - {*formats.FORMATS} or document.statuses != {
-        s: statuses.count(s) for s in statuses
-    }:
+    statuses = dict(Counter(result.status for result in document.results))
+    if {*document.job["dtypes"]} - {*formats.FORMATS} or document.statuses != statuses:
         raise UsageError("Its dtypes or its statuses are wrong.")
 
 
-def _tables(parcel: Parcel) -> dict[str, pd.DataFrame]:
+def _tables(published: PublishedRun) -> dict[str, pd.DataFrame]:
     found = {}
-    for name, blank in results.blank_tables().items():
-        file = pq.ParquetFile(pa.BufferReader(b64decode(parcel.tables[name], validate=True)))
+    for name, blank in tables.blank().items():
+        file = pq.ParquetFile(pa.BufferReader(b64decode(published.tables[name], validate=True)))
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        too_long = file.metadata.num_rows > _ROWS_A_CASE * len(parcel.run.results)
+        too_long = file.metadata.num_rows > _ROWS_A_CASE * len(published.run.results)
         if too_long or sum(group.total_byte_size for group in groups) > _MOST_UNPACKED:
             raise UsageError(f"Its table {name} is too large.")
         found[name] = file.read().to_pandas()[list(blank)].astype(blank.dtypes)
@@ -100,16 +97,13 @@ def _tables(parcel: Parcel) -> dict[str, pd.DataFrame]:
 
 def _check_whole(run: Run) -> None:
     views = Views(Served())
-    for number, (result, _, regions, _) in enumerate(entries.of_run(run)):
+    for number, (result, _, regions, *_) in enumerate(entries.of_run(run)):
         rows = regions.values()
         largest = max((row["max_ulp"] for row in rows if row["measured"]), default=None)
         totals = [sum(row[name] for row in rows) for name in ("inputs", "misrounded")]
         finite = all(math.isfinite(getattr(result, name) or 0) for name in entries.FIGURES)
-        if not finite or (largest, *totals) != (
-            result.max_ulp,
-            result.inputs,
-            result.misrounded or 0,
-        ):
+        stated = [result.max_ulp, result.inputs, result.misrounded or 0]
+        if not finite or [largest, *totals] != stated:
             raise UsageError(f"The figures of case {number} are not those of its regions.")
     for _ in views.cases(run):  # each must render
         pass

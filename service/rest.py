@@ -11,8 +11,8 @@ from starlette.concurrency import run_in_threadpool
 
 from ulpwatch.engine.gate import compare
 from ulpwatch.engine.gate.verdict import Verdict
-from ulpwatch.engine.models import RunDocument, RunHead
-from ulpwatch.engine.store import Store
+from ulpwatch.engine.model.result import RunDocument, RunHead
+from ulpwatch.engine.storage.store import Store
 from ulpwatch.reports import spreadsheet
 from ulpwatch.reports.links import PARQUET
 from ulpwatch.service import publishing
@@ -53,7 +53,9 @@ def _problems(*codes: int) -> dict[int | str, dict[str, Any]]:
 
 def router(store: Store, queue: Queue, settings: ServiceSettings) -> APIRouter:
     # The guard checks tokens. This only tells the documentation page to offer one.
-    bearer = [Depends(HTTPBearer(auto_error=False))] * bool(settings.token or settings.read_token)
+    bearer = (
+        [Depends(HTTPBearer(auto_error=False))] if settings.token or settings.read_token else []
+    )
     api = APIRouter(
         prefix="/api/v1", responses=_problems(401, 403, 422, 429, 503), dependencies=bearer
     )
@@ -93,9 +95,9 @@ def router(store: Store, queue: Queue, settings: ServiceSettings) -> APIRouter:
         return store.heads(limit, offset)[0]
 
     @api.post("/runs", status_code=201, tags=["runs"], responses=posted)
-    def publish_run(parcel: publishing.Parcel, response: Response) -> RunHead:
+    def publish_run(published: publishing.PublishedRun, response: Response) -> RunHead:
         """Store a run that was made elsewhere. Sending it again changes nothing."""
-        run = publishing.accept(store, parcel)
+        run = publishing.accept(store, published)
         response.headers["Location"] = f"{api.prefix}/runs/{run.id}"
         return RunHead(**run.document.model_dump(include=set(RunHead.model_fields)))
 
@@ -109,11 +111,8 @@ def router(store: Store, queue: Queue, settings: ServiceSettings) -> APIRouter:
         return Response(document(run_id, store.stamp(run_id)), media_type="application/json")
 
     def download(kind: str) -> dict[str, Any]:
-        return {
-            "tags": ["runs"],
-            "response_class": Response,
-            "responses": {200: {"content": {kind: {}}}, **missing},
-        }
+        responses = {200: {"content": {kind: {}}}, **missing}
+        return {"tags": ["runs"], "response_class": Response, "responses": responses}
 
     @api.get("/runs/{run_id}/{table}.parquet", **download(PARQUET))
     def get_parquet(run_id: str, table: str) -> Response:

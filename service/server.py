@@ -6,7 +6,7 @@ import socket
 
 import uvicorn
 
-from ulpwatch.engine.store import Store
+from ulpwatch.engine.storage.store import Store
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.service import app
 from ulpwatch.service.jobs import Queue
@@ -35,7 +35,7 @@ def serve(settings: ServiceSettings, first_audit: bool) -> None:
         store = Store(settings.store)
         store.prepare()
         queue = Queue(store.root, settings.max_queue)
-        if first_audit and not (store.ids() or queue.noteworthy(1)):
+        if first_audit and not (store.ids() or queue.needing_attention(1)):
             queue.submit(Submission.of(subjects=["ulpwatch", "torch"]))
         config = uvicorn.Config(
             app.create(settings), log_config=None, timeout_graceful_shutdown=_GRACE

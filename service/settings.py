@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, SecretStr, StringConstraints, model_validator
 
-from ulpwatch.engine.settings import Settings
+from ulpwatch.engine.execution.settings import Settings
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.service.access import is_loopback
 from ulpwatch.subjects import registry

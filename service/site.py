@@ -1,8 +1,8 @@
 """The routes of the pages and of their scripts and styles."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 from ulpwatch.engine.history.queries import History
 from ulpwatch.reference.errors import NotFoundError, StoreError
 from ulpwatch.reports import pages
+from ulpwatch.reports.views import View
 from ulpwatch.service.jobs import Queue
 from ulpwatch.service.settings import ServiceSettings
 from ulpwatch.service.submissions import BUILT_IN
@@ -21,7 +22,7 @@ _POLICY = (
 )
 _JOBS_SHOWN = 10
 _PATIENCE = 2.0  # seconds that a page waits for new runs to be indexed
-Number = Annotated[int, Query(alias="page", ge=1, le=10**9)]
+PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**9)]
 
 
 def page(html: str, status: int = 200, headers: Mapping[str, str] | None = None) -> HTMLResponse:
@@ -32,57 +33,51 @@ def page(html: str, status: int = 200, headers: Mapping[str, str] | None = None)
 def router(history: History, queue: Queue, settings: ServiceSettings) -> APIRouter:
     site, views, store = APIRouter(include_in_schema=False), pages.Pages(history), history.store
 
-    def unindexed() -> int:
+    def current(make: Callable[..., View], *arguments: Any) -> Response:
+        """A page that is made once the index has caught up, or says how far it lags."""
+        left = 0
         with suppress(StoreError):  # a page that needs the index will say so itself
-            return history.catch_up(_PATIENCE)
-        return 0
+            left = history.catch_up(_PATIENCE)
+        return page(pages.page(make(*arguments), left))
 
     @site.get("/")
-    def home(request: Request, number: Number = 1) -> Response:
-        left, offered = unindexed(), [*BUILT_IN, *settings.subjects] * request.state.may_write
-        jobs = queue.noteworthy(_JOBS_SHOWN)
-        return page(pages.page(views.home(jobs, offered, request.query_params, number), left))
+    def home(request: Request, number: PageNumber = 1) -> Response:
+        offered = [*BUILT_IN, *settings.subjects] if request.state.may_write else []
+        jobs = queue.needing_attention(_JOBS_SHOWN)
+        return current(views.home, jobs, offered, request.query_params, number)
 
     @site.get("/jobs/{job_id}")
     def job(job_id: str) -> Response:
         state = queue.get(job_id)
-        return (
-            RedirectResponse(f"/runs/{state.run}")
-            if state.run
-            else page(pages.page(views.job(state)))
-        )
+        if state.run:
+            return RedirectResponse(f"/runs/{state.run}")
+        return page(pages.page(views.job(state)))
 
     @site.get("/runs/{run_id}")
     def run(run_id: str, function: str | None = None, dtype: str | None = None) -> Response:
-        unindexed()
-        return page(pages.page(views.run(store.load(run_id), function, dtype)))
+        return current(views.run, store.load(run_id), function, dtype)
 
     @site.get("/runs/{run_id}/cases/{number}")
     def case(run_id: str, number: int) -> Response:
-        unindexed()
-        return page(pages.page(views.case(store.load(run_id), number)))
+        return current(views.case, store.load(run_id), number)
 
     @site.get("/leaderboard")
     def leaderboard(branch: str = "") -> Response:
-        left = unindexed()
-        return page(pages.page(views.leaderboard(branch), left))
+        return current(views.leaderboard, branch)
 
     @site.get("/compare")
     def compare(baseline: str = "", run: str = "", case: int | None = None) -> Response:
-        unindexed()
-        return page(pages.page(views.compare(baseline, run, case)))
+        return current(views.compare, baseline, run, case)
 
     @site.get("/trends")
-    def trends(request: Request, number: Number = 1) -> Response:
-        left = unindexed()
-        return page(pages.page(views.trends(request.query_params, number), left))
+    def trends(request: Request, number: PageNumber = 1) -> Response:
+        return current(views.trends, request.query_params, number)
 
     @site.get("/trends/{series}")
     def trend(
         series: str, by: Literal["commit", "version"] = "commit", until: str = ""
     ) -> Response:
-        left = unindexed()
-        return page(pages.page(views.trend(history.one(series), by, until), left))
+        return current(lambda: views.trend(history.one(series), by, until))
 
     @site.get("/static/{name}")
     def asset(name: str) -> Response:

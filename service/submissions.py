@@ -8,9 +8,10 @@ from typing import Annotated, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from ulpwatch.engine import sweeps
-from ulpwatch.engine.models import Job, LocalJob, Name
-from ulpwatch.reference import formats, functions
+from ulpwatch.engine.inputs import sweeps
+from ulpwatch.engine.model.job import Job, LocalJob, Name
+from ulpwatch.engine.model.ranges import checked_axis, parse_range
+from ulpwatch.reference import formats
 from ulpwatch.reference.errors import ForbiddenError, UsageError, unknown
 from ulpwatch.service.settings import ServiceSettings
 from ulpwatch.subjects import registry
@@ -51,13 +52,14 @@ class Submission(Job):
 
     @property
     def size(self) -> int:
-        total, interval = 0, sweeps.parse_range(self.range_text)
-        hunted = (self.budget or sweeps.BUDGET) * (self.sweep == "search")
+        total, bounds = 0, parse_range(self.range_text)
+        searched = (self.budget or sweeps.BUDGET) if self.sweep == "search" else 0
         for function, fmt in product(
-            map(functions.lookup, self.functions), map(formats.lookup, self.dtypes)
+            map(self.function, self.functions), map(formats.lookup, self.dtypes)
         ):
-            every = sweeps.check(function, fmt, self.sweep, interval).size ** function.inputs
-            total += every if self.sweep == "exhaustive" or every <= 2**16 else _STANDARD + hunted
+            every = checked_axis(function, fmt, self.sweep, bounds).size ** len(function.arguments)
+            whole = self.sweep == "exhaustive" or every <= sweeps.WHOLE
+            total += every if whole else _STANDARD + searched
         return total * len(self.subjects)
 
     @property
@@ -71,10 +73,8 @@ class Submission(Job):
                 "Source and compiler options run code on the server. It takes them only when "
                 "started with a token and --allow-source."
             )
-        specs = [
-            self._spec(name, settings, folder)
-            for name in filter(None, [*self.subjects, self.against])
-        ]
+        named = filter(None, [*self.subjects, self.against])
+        specs = [self._spec(name, settings, folder) for name in named]
         registry.configured(specs, self.flags, self.signature)
         return LocalJob(**self.model_dump(exclude={"sources"})), specs
 

@@ -7,17 +7,15 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
-from numpy.typing import NDArray
-
-from ulpwatch.reference.definition import Function
-from ulpwatch.reference.errors import SubjectError
+from ulpwatch.kernels.fidelity import Approximation, Fidelity
+from ulpwatch.reference.errors import SubjectError, file_errors
 from ulpwatch.reference.formats import Format
+from ulpwatch.reference.forms import Function
+from ulpwatch.subjects.memory import HOST, HostArray, Memory
 
-Fidelity = Literal["native", "exact", "modelled"]
-Run = Callable[..., NDArray[Any]]
-ALIGNMENT = 16  # bytes. A new NumPy array has this much, and a vector load wants it.
+ArrayFunction = Callable[..., Any]
 _MOST_LISTED = 60
 
 
@@ -36,6 +34,14 @@ class Spec:
     directory: str = ""  # what relative paths start from, if not the working directory
     nameless: bool = False  # no command line can name it as it was typed
     uploaded: bool = False  # its directory is the service's, and means nothing to a reader
+    alias: str | None = None  # the `name` that a suite gave it
+    # Set by `bundles.identified`, so that an edited file makes another subject:
+    source_sha256: str | None = None
+    includes_sha256: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.alias or self.typed
 
     @property
     def built_in(self) -> bool:
@@ -52,7 +58,7 @@ class Spec:
         if index >= present:
             raise SubjectError(
                 f"{self.device} was asked for, but {self.kind.rstrip(':')} finds "
-                f"{present or 'no'} CUDA device{'s' * (present != 1)} here."
+                f"{present or 'no'} CUDA device{'' if present == 1 else 's'} here."
             )
         return index
 
@@ -60,17 +66,15 @@ class Spec:
         return self.content().decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
 
     def content(self) -> bytes:
-        try:
+        with file_errors(f"Cannot read {self.source}", SubjectError):
             return Path(self.source).read_bytes()
-        except OSError as error:
-            raise SubjectError(f"Cannot read {self.source}: {error.strerror}.") from None
 
     def missing(self, names: Iterable[str]) -> SubjectError:
         """The error for a NAME that the source lacks. It lists those that it has."""
         listed = list(dict.fromkeys(names))
         nearest = get_close_matches(self.name, listed, n=3)
         hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
-        shown = ", ".join(listed[:_MOST_LISTED]) + ", ..." * (len(listed) > _MOST_LISTED)
+        shown = ", ".join([*listed[:_MOST_LISTED], "..."][: len(listed)])
         return SubjectError(
             f"{self.source} has no {self.name!r}.{hint} It has: {shown or 'no function'}."
         )
@@ -90,37 +94,43 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class Setting:
+class RuntimeInfo:
     """Where and how a kernel runs."""
 
     device: str = "cpu"
     device_name: str = field(default_factory=platform.machine)
     fidelity: Fidelity = "native"
-    approximations: tuple[dict[str, Any], ...] = ()  # what makes it `modelled`
+    approximations: tuple[Approximation, ...] = ()  # what makes it `modelled`
     notes: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)  # of its compiler and libraries
 
-    def noting(self, *notes: str) -> "Setting":
+    def with_notes(self, *notes: str) -> "RuntimeInfo":
         return replace(self, notes=(*self.notes, *notes))
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Of those that are installed."""
+    """The version of each of these packages that is installed."""
     return {name: found.version for name in packages for found in metadata.distributions(name=name)}
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One function in one dtype: one-dimensional NumPy arrays in, one out."""
+    """One function in one dtype. `run` takes flat arrays from its `memory`, and gives one there."""
 
-    run: Run
-    setting: Setting = field(default_factory=Setting)
+    run: ArrayFunction
+    runtime: RuntimeInfo = field(default_factory=RuntimeInfo)
+    memory: Memory = HOST
     # What the probes can learn from it:
     offsets: bool = False  # an array's misalignment reaches the subject
     views: bool = False  # so do its strides, and a second dimension
     shortest: int = 1  # below this length it would be compiled anew, which takes seconds
     compiles_each_length: bool = False
-    prefilled: Callable[[float], Run] | None = None  # where the output array is ours to fill
+    prefilled: Callable[[float], ArrayFunction] | None = (
+        None  # where the output array is ours to fill
+    )
+
+    def from_host(self, *inputs: HostArray) -> HostArray:
+        return self.memory.get(self.run(*map(self.memory.put, inputs)))
 
 
 class Subject(Protocol):

@@ -37,23 +37,27 @@ def named(instructions: str) -> str:
     return f"{platform.machine()} {instructions}".strip()
 
 
+def libc() -> str:
+    return " ".join(platform.libc_ver()).strip() or f"{platform.system()} {platform.release()}"
+
+
 def scalar() -> str:
-    """A C library picks only between routines with and without fused multiply-add."""
+    """The name for a C library, which picks only between routines with and without FMA."""
     return named("FMA" if "fma" in _features() else "")
 
 
 def of_numpy(fmt: Format) -> str:
-    """It works the narrow formats that it has no loop for in float32."""
+    """The name for NumPy, which uses its float32 loops for a format that has none of its own."""
     loops = np.lib.introspect.opt_func_info(func_name="^exp$").get("exp", {})
     loop = loops.get(fmt.dtype.char * 2) or loops.get("ff") or {"current": widest()}
     return named(f"NumPy {loop['current']}")
 
 
 def of_torch(capability: str) -> str:
-    """Some operators go to oneDNN or MKL, and each of those has a setting of its own."""
+    """The name for torch. Some operators go to oneDNN or MKL, which have their own settings."""
     limits = (os.environ.get(name) for name in PINS[1:3])
     others = sorted({(limit or widest()).upper() for limit in limits} - {capability, ""})
-    return named(capability) + f", oneDNN or MKL {' '.join(others)}" * bool(others)
+    return named(f"{capability}, oneDNN or MKL {' '.join(others)}" if others else capability)
 
 
 def of_xla() -> str:

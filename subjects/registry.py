@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, cast
 
 import cloudpickle
 
-from ulpwatch.reference.errors import UnsupportedError, UsageError, unknown
-from ulpwatch.subjects import signatures
+from ulpwatch.reference.errors import NotInstalledError, UsageError, unknown
+from ulpwatch.subjects.abi import signatures
 from ulpwatch.subjects.base import Spec, Subject
 
 
-class Kind(NamedTuple):
-    adapter: str
+class _Kind(NamedTuple):
+    adapter: str  # its module, below this package
     summary: str
     install: str = ""
     form: str = ""  # what follows the colon
@@ -28,29 +28,36 @@ _TORCH, _JAX, _ONNX = "pip install torch", "pip install jax", "pip install onnxr
 _NVRTC = "pip install cuda-bindings nvidia-cuda-nvrtc (Linux only)"
 _NVPTX = "pip install nvidia-nvjitlink nvidia-nvvm (Linux only)"
 _WGPU = "pip install wgpu (and with no GPU: apt install mesa-vulkan-drivers)"
+_CUPY, _TRITON = "pip install cupy-cuda13x (it needs a GPU)", "pip install triton"
 _FRAMEWORKS = {"torch": "torch", "jax": "jax", "jaxlib": "jax"}
 KINDS = {
-    "ulpwatch": Kind("own", "our CUDA kernels", _NVRTC),
-    "cuda": Kind("nvidia", "NVIDIA's math library", _NVRTC, takes=("flags",)),
-    "torch": Kind("pytorch", "PyTorch's own operators", _TORCH),
-    "torch.compile": Kind("pytorch", "the same, compiled by Inductor", _TORCH),
-    "cupy": Kind("cupy", "CuPy's functions", "pip install cupy-cuda13x (it needs a GPU)"),
-    "jax": Kind("jax", "JAX's own functions", _JAX),
-    "scipy": Kind("scipy", "scipy.special", "pip install scipy"),
-    "onnxruntime": Kind("onnx", "ONNX Runtime's operators, fused ones included", _ONNX),
-    "libm": Kind("libm", "the C library's erf, erfc and tanh"),
-    "python:": Kind("python", "your callable on NumPy arrays", "", _CALLABLE),
-    "torch:": Kind("pytorch", "your callable on torch tensors", _TORCH, _CALLABLE),
-    "jax:": Kind("jax", "your callable on JAX arrays", _JAX, _CALLABLE),
-    "cuda:": Kind("cuda", "a CUDA device function or kernel", _NVRTC, _SYMBOL, _BOTH),
-    "hip:": Kind("cuda", "a HIP one, built as for NVIDIA hardware", _NVRTC, _SYMBOL, _BOTH),
-    "ptx:": Kind("ptx", "a PTX function or entry", _NVPTX, _SYMBOL, ("signature",)),
-    "triton:": Kind("triton", "a Triton function or kernel", "pip install triton", _SYMBOL, _BOTH),
-    "llvm:": Kind("llvm", "an LLVM IR function, on the CPU or as PTX", _NVPTX, _SYMBOL, _BOTH),
-    "wgsl:": Kind("wgsl", "a WGSL function or compute shader", _WGPU, _SYMBOL, _BOTH),
-    "c:": Kind("c", "a C or C++ function", "apt install g++", "FILE_OR_LIBRARY:NAME", _BOTH),
-    "onnx:": Kind("onnx", "an elementwise ONNX model", _ONNX, "FILE"),
-    "file:": Kind("recorded", "x and y recorded on any device", "", "FILE"),
+    "ulpwatch": _Kind("libraries.our_kernels", "our CUDA kernels", _NVRTC),
+    "cuda": _Kind("libraries.nvidia", "NVIDIA's math library", _NVRTC, takes=("flags",)),
+    "torch": _Kind("libraries.pytorch", "PyTorch's own operators", _TORCH),
+    "torch.compile": _Kind("libraries.pytorch", "the same, compiled by Inductor", _TORCH),
+    "cupy": _Kind("libraries.cupy", "CuPy's functions", _CUPY),
+    "jax": _Kind("libraries.jax", "JAX's own functions", _JAX),
+    "scipy": _Kind("libraries.scipy", "scipy.special", "pip install scipy"),
+    "onnxruntime": _Kind("libraries.onnx", "ONNX Runtime's operators, fused ones included", _ONNX),
+    "libm": _Kind("libraries.libm", "this machine's C library"),
+    "python:": _Kind("libraries.python", "your callable on NumPy arrays", "", _CALLABLE),
+    "torch:": _Kind("libraries.pytorch", "your callable on torch tensors", _TORCH, _CALLABLE),
+    "jax:": _Kind("libraries.jax", "your callable on JAX arrays", _JAX, _CALLABLE),
+    "cuda:": _Kind("languages.cuda", "a CUDA device function or kernel", _NVRTC, _SYMBOL, _BOTH),
+    "hip:": _Kind(
+        "languages.cuda", "a HIP one, built as for NVIDIA hardware", _NVRTC, _SYMBOL, _BOTH
+    ),
+    "ptx:": _Kind("languages.ptx", "a PTX function or entry", _NVPTX, _SYMBOL, ("signature",)),
+    "triton:": _Kind("languages.triton", "a Triton function or kernel", _TRITON, _SYMBOL, _BOTH),
+    "llvm:": _Kind(
+        "languages.llvm", "an LLVM IR function, on the CPU or as PTX", _NVPTX, _SYMBOL, _BOTH
+    ),
+    "wgsl:": _Kind("languages.wgsl", "a WGSL function or compute shader", _WGPU, _SYMBOL, _BOTH),
+    "c:": _Kind(
+        "languages.c", "a C or C++ function", "apt install g++", "FILE_OR_LIBRARY:NAME", _BOTH
+    ),
+    "onnx:": _Kind("libraries.onnx", "an elementwise ONNX model", _ONNX, "FILE"),
+    "file:": _Kind("files.recorded", "x and y recorded on any device", "", "FILE"),
 }
 
 CPU_ONLY = ("scipy", "libm", "python:", "c:", "file:")
@@ -64,7 +71,7 @@ def adapter(kind: str) -> Subject:
     try:
         return cast(Subject, import_module(f"ulpwatch.subjects.{KINDS[kind].adapter}"))
     except ModuleNotFoundError as error:
-        raise UnsupportedError(
+        raise NotInstalledError(
             f"{error.name} is not installed. Run: {KINDS[kind].install}"
         ) from error
 
@@ -101,7 +108,7 @@ def parse(typed: str, device: str | None = None, directory: str = "") -> Spec:
 
 
 def _words(flag: str) -> list[str]:
-    """Several flags may come as one, as in CFLAGS. A folder's name may hold spaces."""
+    """Split flags that come as one string, as in CFLAGS. A folder's name may hold spaces."""
     parts = re.split(r"\s+(?=-[-A-Za-z])", flag.strip())
     return [re.sub(r"^(-[IDU])\s+", r"\1", part) for part in parts if part]
 
@@ -121,7 +128,7 @@ def configured(specs: Sequence[Spec], flags: Sequence[str], signature: str | Non
 
 
 def of_callable(function: Callable[..., Any], framework: str | None, device: str | None) -> Spec:
-    """A callable in hand, lambdas and notebook functions included."""
+    """The subject for a Python callable, which may be a lambda or a notebook's function."""
     if framework is None:
         homes = (function, *type(function).__mro__)  # an nn.Module or a jitted function, say
         packages = {str(getattr(home, "__module__", "")).split(".")[0] for home in homes}

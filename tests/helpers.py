@@ -10,11 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ulpwatch.engine import regions, results, tally, worker
-from ulpwatch.engine.cases import Case, Outcome
-from ulpwatch.engine.ledger import Ledger
-from ulpwatch.reference import custom, formats
+from ulpwatch.engine.execution import worker
+from ulpwatch.engine.execution.case_run import CaseRun
+from ulpwatch.engine.judging.builder import TallyBuilder
+from ulpwatch.engine.model import tally
+from ulpwatch.engine.model.case import Case
+from ulpwatch.engine.storage import results
+from ulpwatch.reference import formats, regions
 from ulpwatch.reference.formats import widen
+from ulpwatch.reference.functions import custom
 from ulpwatch.subjects import registry
 
 DATA = Path(__file__).with_name("data")
@@ -45,12 +49,12 @@ def judged(function, fmt, chunks, subject):
     """A tally by bin, made in this process as the runner makes it in its workers."""
     bins, last = tally.empty(len(regions.layout(fmt))), None
     for chunk in chunks:
-        ledger = Ledger(function, fmt)
+        builder = TallyBuilder(function, fmt)
         for batch in chunk.split(chunk.BATCH):
             with np.errstate(all="ignore"):
-                y = subject(*batch.inputs(fmt))
-            ledger.add(batch, y)
-        part = ledger.part()
+                y = subject(*batch.arrays(fmt))
+            builder.add(batch, y)
+        part = builder.part()
         tally.absorb(bins, part, function, fmt, last)
         last = part.last
     return bins
@@ -63,10 +67,10 @@ def audited(subject, function, dtype, **options):
         if callable(subject)
         else registry.parse(subject, "cpu")
     )
-    outcome = Outcome(Case(spec, custom.lookup(function), formats.lookup(dtype), **options))
+    run = CaseRun(Case(spec, custom.lookup(function), formats.lookup(dtype), **options))
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "pulse").write_bytes(worker.PULSE.pack(0, 0))
-        worker.watch(Path(folder, "pulse"))
+        Path(folder, "pulse").write_bytes(worker.HEARTBEAT.pack(0, 0))
+        worker.supervise(Path(folder, "pulse"))
 
         def take(step, *more):
             if step.peer:
@@ -75,12 +79,12 @@ def audited(subject, function, dtype, **options):
                 )
             return step.code(*step.arguments, *more)
 
-        for steps in outcome.sweep():
+        for steps in run.sweep():
             value = None
             with suppress(StopIteration):
                 while step := steps.send(value):
                     value = take(step)
-    return results.result(outcome, *results.sources([outcome.case]))
+    return results.result(run.outcome)
 
 
 def copied(run, store, day, **labels):

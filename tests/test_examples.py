@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.helpers import ROOT, cli, strict_json
-from ulpwatch.engine import suite
+from ulpwatch.engine.gate import suite
 from ulpwatch.reference.errors import UsageError
 
 

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ulpwatch import kernels, reference
-    from ulpwatch.api import Run, UlpwatchError, audit, load_run, measure
+    from ulpwatch.api import audit, load_run, measure
+    from ulpwatch.engine.storage.store import Run
+    from ulpwatch.reference.errors import UlpwatchError
 
 __all__ = ["Run", "UlpwatchError", "audit", "kernels", "load_run", "measure", "reference"]
 

@@ -10,21 +10,22 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ulpwatch.engine.audit import perform
-from ulpwatch.engine.models import LocalJob
-from ulpwatch.engine.settings import Settings
-from ulpwatch.engine.store import Run, Store
-from ulpwatch.reference import custom, formats, functions
+from ulpwatch.engine.execution.settings import Settings
+from ulpwatch.engine.model.job import LocalJob
+from ulpwatch.engine.storage.store import Run, Store
+from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import UlpwatchError, UsageError
+from ulpwatch.reference.functions import custom
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import Spec
 
 __all__ = ["Run", "UlpwatchError", "audit", "load_run", "measure"]
 
-Subject = str | Callable[..., Any]
+SubjectLike = str | Callable[..., Any]
 
 
 def audit(
-    subject_or_callable: Subject | Sequence[Subject],
+    subject_or_callable: SubjectLike | Sequence[SubjectLike],
     function: str | Sequence[str] = functions.DEFAULT,
     dtype: Any = formats.WIDE,
     sweep: str = "standard",
@@ -32,7 +33,7 @@ def audit(
     range: str | tuple[float, float] | None = None,
     budget: int | float | None = None,
     seed: int | None = None,
-    against: Subject | None = None,
+    against: SubjectLike | None = None,
     probe_large: bool = False,
     inputs: str | PathLike[str] | None = None,
     flags: str | Sequence[str] | None = None,
@@ -49,31 +50,17 @@ def audit(
     A callable gets NumPy arrays, unless it is torch's or JAX's own, an `nn.Module` or jitted, or
     `framework` is "torch" or "jax". A subject that fails gives its case the status "error".
     """
-    job, specs = described(
-        subject_or_callable,
-        function,
-        dtype,
-        sweep=sweep,
-        range=range,
-        budget=budget,
-        seed=seed,
-        against=against,
-        probe_large=probe_large,
-        inputs=inputs,
-        flags=flags,
-        signature=signature,
-        device=device,
-        framework=framework,
-        labels=labels,
-    )
-    return perform(job, Settings.of(store=store, workers=workers, timeout=timeout), specs=specs)
+    options = dict(locals())
+    settings = Settings.of(**{name: options.pop(name) for name in ("store", "workers", "timeout")})
+    job, specs = described(options.pop("subject_or_callable"), **options)
+    return perform(job, settings, specs=specs)
 
 
 def described(
-    subject: Subject | Sequence[Subject],
+    subject: SubjectLike | Sequence[SubjectLike],
     function: str | Sequence[str],
     dtype: Any,
-    against: Subject | None = None,
+    against: SubjectLike | None = None,
     framework: str | None = None,
     inputs: str | PathLike[str] | None = None,
     flags: str | Sequence[str] | None = None,
@@ -81,7 +68,7 @@ def described(
 ) -> tuple[LocalJob, list[Spec]]:
     specs: list[Spec] = []
     subjects = dict.fromkeys(several(subject))
-    for each in (*subjects, *[against] * (against is not None)):
+    for each in subjects if against is None else [*subjects, against]:
         spec = _spec(each, framework, fields.get("device"))
         if spec.pickled and any(other.typed == spec.typed for other in specs):  # two lambdas
             spec = replace(spec, typed=f"{spec.typed}#{len(specs) + 1}")
@@ -105,16 +92,17 @@ def measure(
 
     `ulp_error` is signed, and NaN where `y` or `expected` is not finite.
     """
-    from ulpwatch.engine import judge
+    from ulpwatch.engine.judging import judge
     from ulpwatch.reference import oracle
 
-    definition, fmt = custom.lookup(function), formats.lookup(dtype)
-    inputs, outputs = oracle.arguments(definition, fmt, x, x2), fmt.accept(y, "y")
-    if outputs.shape != inputs[0].shape:
-        raise UsageError(f"x has shape {inputs[0].shape} and y {outputs.shape}.")
-    columns = dict(zip(("x", "x2"), map(np.ravel, inputs), strict=False))
-    truth, errors = oracle.evaluate(definition, fmt, *columns.values()), np.empty(outputs.size)
+    found, fmt = custom.lookup(function), formats.lookup(dtype)
+    inputs, outputs = found.accept(fmt, x, x2), fmt.accept(y, "y")
+    if outputs.shape != inputs.shape[1:]:
+        raise UsageError(f"x has shape {inputs.shape[1:]} and y {outputs.shape}.")
+    inputs, errors = inputs.reshape(len(inputs), -1), np.empty(outputs.size)
+    truth = oracle.evaluate(found, fmt, inputs)
     judge.errors(outputs.ravel(), truth, errors)
+    columns = dict(zip(found.arguments, inputs, strict=True))
     columns |= {"y": outputs.ravel(), "expected": truth.rounded, "ulp_error": errors}
     return pd.DataFrame(columns, copy=False)
 

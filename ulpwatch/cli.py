@@ -12,42 +12,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ulpwatch import cli_gate, cli_service
-from ulpwatch.options import (
-    COULD_NOT_JUDGE,
-    CaseTimeout,
-    Defines,
-    Device,
-    Flags,
-    Includes,
-    Json,
-    Labels,
-    MemoryLimit,
-    ProbeLarge,
-    Range,
-    Scheduler,
-    Signature,
-    Store,
-    Timeout,
-    Workers,
-    compiler_flags,
-    labels_of,
-    split,
-)
+from ulpwatch import cli_gate, cli_service, options
+from ulpwatch.options import COULD_NOT_JUDGE
 from ulpwatch.reference.errors import UlpwatchError, UsageError
 
 _CONTROL = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
-_EXPLAIN_OPTIONS = (
-    "--subject",
-    "--flag",
-    "--include",
-    "--define",
-    "--signature",
-    "--device",
-    "--probes",
-    "--probe-large",
-    "--timeout",
-)
+
 
 app = typer.Typer(
     help="How wrong is a kernel, and where? ULP error against mpmath.",
@@ -96,7 +66,7 @@ def audit(
     sweep: Annotated[
         str | None, Option(help="standard, exhaustive or search. [default: standard]")
     ] = None,
-    range_: Range = None,
+    range_: options.Range = None,
     budget: Annotated[
         str | None, Option(metavar="INPUTS", help="For a search, such as 1e9. [default: 33554432]")
     ] = None,
@@ -104,41 +74,41 @@ def audit(
     against: Annotated[
         str | None, Option(metavar="SUBJECT", help="Compare each subject with it, bit for bit.")
     ] = None,
-    probe_large: ProbeLarge = False,
+    probe_large: options.ProbeLarge = False,
     inputs: Annotated[
         str | None, Option(metavar="FILE", help="Your own inputs: NPY, NPZ, CSV or Parquet.")
     ] = None,
-    flag: Flags = None,
-    include: Includes = None,
-    define: Defines = None,
-    signature: Signature = None,
+    flag: options.Flags = None,
+    include: options.Includes = None,
+    define: options.Defines = None,
+    signature: options.Signature = None,
     suite: Annotated[
         Path | None, Option(metavar="FILE", help="Take the cases from this TOML file.")
     ] = None,
-    label: Labels = None,
-    device: Device = None,
-    json: Json = False,
-    store: Store = None,
+    label: options.LabelPairs = None,
+    device: options.Device = None,
+    json: options.Json = False,
+    store: options.StoreDir = None,
     server: Annotated[
         str | None, Option(metavar="URL", help="Run it there, with $ULPWATCH_TOKEN.")
     ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    timeout: Timeout = None,
-    case_timeout: CaseTimeout = None,
-    memory_limit: MemoryLimit = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    timeout: options.Timeout = None,
+    case_timeout: options.CaseTimeout = None,
+    memory_limit: options.MemoryLimit = None,
 ) -> None:
     """Measure subjects over a sweep of inputs, and store the run."""
     from ulpwatch import terminal
     from ulpwatch.engine import audit as engine
-    from ulpwatch.engine.models import LocalJob, checked_labels
-    from ulpwatch.engine.settings import Settings
-    from ulpwatch.engine.suite import load
+    from ulpwatch.engine.execution.settings import Settings
+    from ulpwatch.engine.gate.suite import load
+    from ulpwatch.engine.model.job import LocalJob, checked_labels
 
     cases = {
         "subjects": subjects or None,
-        "functions": split(function),
-        "dtypes": split(dtype),
+        "functions": options.split(function),
+        "dtypes": options.split(dtype),
         "sweep": sweep,
         "range": range_,
         "budget": budget,
@@ -146,35 +116,31 @@ def audit(
         "against": against,
         "probe_large": probe_large or None,
         "inputs": inputs,
-        "flags": compiler_flags(flag, include, define) or None,
+        "flags": options.compiler_flags(flag, include, define) or None,
         "signature": signature,
     }
     if any(value is not None for value in cases.values()) if suite else not subjects:
         raise UsageError("Name subjects, as in `ulpwatch audit torch`, or else a --suite alone.")
-    labels = checked_labels(labels_of(label))
+    labels = checked_labels(options.labels_of(label))
     local = {"store": store, "workers": workers, "scheduler": scheduler, "timeout": timeout}
     local |= {"case_timeout": case_timeout, "memory_limit": memory_limit}
     if server and (suite or any(value is not None for value in local.values())):
-        raise UsageError(
-            "--server takes no --suite, and uses the server's store, workers and limits."
-        )
+        raise UsageError("--server takes no --suite, and has its own store, workers and limits.")
     settings = Settings.of(**local)
+    job = None if suite else LocalJob.of(**cases, device=device, labels=labels)
     with terminal.progress_bar() as progress:
-        if server:
+        if server and job:
             from ulpwatch.client import Client, submission
 
             client = Client(server, settings.token)
-            job = submission(LocalJob.of(**cases, device=device, labels=labels))
-            document = client.audit(job, progress)
+            document = client.audit(submission(job), progress)
             footer = f"Run {document.id} is at {client.page(document.id)}"
         else:
-            if suite:
+            if job:
+                run = engine.perform(job, settings, progress)
+            elif suite:
                 listed = [check.case for check in load(suite, device)]
                 run = engine.perform_cases(listed, labels, settings, progress)
-            else:
-                run = engine.perform(
-                    LocalJob.of(**cases, device=device, labels=labels), settings, progress
-                )
             document, footer = run.document, terminal.whereabouts(run)
     if json:
         print(document.model_dump_json(indent=2))
@@ -187,6 +153,7 @@ def audit(
 # Unknown options pass as arguments, so that a negative number needs no `--` before it.
 @app.command(context_settings={"ignore_unknown_options": True})
 def explain(
+    context: typer.Context,
     function: str,
     dtype: str,
     inputs: Annotated[
@@ -198,33 +165,36 @@ def explain(
     probes: Annotated[
         bool, Option("--probes", help="Also pass it alone, at other lengths, strided, ...")
     ] = False,
-    probe_large: ProbeLarge = False,
-    flag: Flags = None,
-    include: Includes = None,
-    define: Defines = None,
-    signature: Signature = None,
-    device: Device = None,
-    timeout: Timeout = None,
+    probe_large: options.ProbeLarge = False,
+    flag: options.Flags = None,
+    include: options.Includes = None,
+    define: options.Defines = None,
+    signature: options.Signature = None,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
 ) -> None:
     """Show single inputs: the true value, and each subject's output and error."""
     from ulpwatch import terminal
     from ulpwatch.engine import explain as engine
-    from ulpwatch.engine.probes import LARGE, USUAL
-    from ulpwatch.engine.settings import Settings
-    from ulpwatch.reference import custom, formats
+    from ulpwatch.engine.diagnosis.probes import LARGE, USUAL
+    from ulpwatch.engine.execution.settings import Settings
+    from ulpwatch.reference import formats
     from ulpwatch.reference.errors import unknown
+    from ulpwatch.reference.functions import custom
     from ulpwatch.subjects import registry
 
     if stray := next((text for text in inputs if text.startswith("--")), None):
-        raise unknown("option", stray, _EXPLAIN_OPTIONS)
+        known = (name for each in context.command.params for name in each.opts)
+        raise unknown("option", stray, (name for name in known if name.startswith("--")))
     definition, fmt = custom.lookup(function), formats.lookup(dtype)
-    points = [engine.parse_point(definition, fmt, text) for text in inputs]
+    points = [definition.parse(fmt, text) for text in inputs]
     specs = [registry.parse(typed, device) for typed in subject or []]
-    specs = registry.configured(specs, compiler_flags(flag, include, define), signature)
-    probed, limit = USUAL * probes + LARGE * probe_large, Settings.of(timeout=timeout).timeout
+    specs = registry.configured(specs, options.compiler_flags(flag, include, define), signature)
+    probed = (USUAL if probes else ()) + (LARGE if probe_large else ())
+    limit = Settings.of(timeout=timeout).timeout
     found = engine.explain(definition, fmt, points, specs, limit, probed)
-    terminal.show_explanations(definition.name, fmt, found)
-    if any(answer.status == "error" for point in found for answer in point.answers):
+    terminal.show_explanations(definition, fmt, found)
+    if any(answer.outcome.subject.status == "error" for point in found for answer in point.answers):
         raise typer.Exit(COULD_NOT_JUDGE)
 
 
@@ -234,14 +204,16 @@ def export(
     dtype: Annotated[str, Option("--dtype", "-d")],
     output: Annotated[Path, Option("--output", "-o", help="A new NPY, NPZ, CSV or Parquet file.")],
     sweep: Annotated[str, Option(help="standard or exhaustive.")] = "standard",
-    range_: Range = None,
+    range_: options.Range = None,
 ) -> None:
     """Write a sweep's inputs, to run them on another device and audit the record."""
-    from ulpwatch.engine import replay, sweeps
-    from ulpwatch.reference import custom, formats
+    from ulpwatch.engine.inputs import from_files
+    from ulpwatch.engine.model.ranges import parse_range, sweep_named
+    from ulpwatch.reference import formats
+    from ulpwatch.reference.functions import custom
 
     definition, fmt = custom.lookup(function), formats.lookup(dtype)
-    count = replay.export(output, definition, fmt, sweeps.lookup(sweep), sweeps.parse_range(range_))
+    count = from_files.export(output, definition, fmt, sweep_named(sweep), parse_range(range_))
     print(f"Wrote {count:,} inputs to {output}. Save them with their outputs, as y, and run:")
     print(f"ulpwatch audit file:FILE -f {shlex.quote(definition.name)} -d {fmt.name}")
 
@@ -250,13 +222,13 @@ def export(
 def runs(
     run: Annotated[str | None, Argument(help="Show this run's results again.")] = None,
     limit: Annotated[int, Option(min=1, help="How many of the newest runs to list.")] = 50,
-    json: Json = False,
-    store: Store = None,
+    json: options.Json = False,
+    store: options.StoreDir = None,
 ) -> None:
     """List the stored runs, or show one."""
     from ulpwatch import terminal
-    from ulpwatch.engine import store as engine
-    from ulpwatch.engine.settings import Settings
+    from ulpwatch.engine.execution.settings import Settings
+    from ulpwatch.engine.storage import store as engine
 
     opened = engine.Store(Settings.of(store=store).store)
     if run is None:

@@ -8,17 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from ulpwatch.options import (
-    COULD_NOT_JUDGE,
-    Device,
-    Json,
-    Labels,
-    Store,
-    Timeout,
-    Workers,
-    labels_of,
-)
-from ulpwatch.reference.errors import UlpwatchError, UsageError
+from ulpwatch import options
+from ulpwatch.options import COULD_NOT_JUDGE
+from ulpwatch.reference.errors import UlpwatchError, UsageError, file_errors
 
 if TYPE_CHECKING:
     from ulpwatch.engine.gate.verdict import Verdict
@@ -37,38 +29,38 @@ def gate(
         Option(metavar="FILE", help="[default: ulpwatch.baseline.json, beside the suite]"),
     ] = None,
     update: Annotated[bool, Option("--update", help="Write the baseline for this device.")] = False,
-    device: Device = None,
+    device: options.Device = None,
     junit: Junit = None,
     markdown: Markdown = None,
     html: Html = None,
-    json: Json = False,
+    json: options.Json = False,
     server: Annotated[
         str | None, Option(metavar="URL", help="Publish the run there, with $ULPWATCH_TOKEN.")
     ] = None,
-    label: Labels = None,
-    store: Store = None,
-    workers: Workers = None,
-    timeout: Timeout = None,
+    label: options.LabelPairs = None,
+    store: options.StoreDir = None,
+    workers: options.Workers = None,
+    timeout: options.Timeout = None,
 ) -> None:
     """Exit 1 if a case is worse than its baseline or a budget, and 2 if it cannot be judged."""
     from ulpwatch import terminal
-    from ulpwatch.engine import labels as origin
+    from ulpwatch.engine.execution.settings import Settings
     from ulpwatch.engine.gate import gating
+    from ulpwatch.engine.gate.suite import load
     from ulpwatch.engine.gate.verdict import Verdict
-    from ulpwatch.engine.models import checked_labels
-    from ulpwatch.engine.settings import Settings
-    from ulpwatch.engine.suite import load
+    from ulpwatch.engine.model.job import checked_labels
+    from ulpwatch.engine.storage import labels as origin
     from ulpwatch.reports import verdicts
 
     settings = Settings.of(store=store, workers=workers, timeout=timeout)
-    labels = checked_labels(origin.describe(suite.parent) | labels_of(label))
+    labels = checked_labels(origin.describe(suite.parent) | options.labels_of(label))
     try:
         checks, baseline = load(suite, device), baseline or gating.beside(suite)
         with terminal.progress_bar() as progress:
-            act = gating.update if update else gating.gate
-            done = act(checks, baseline, labels, settings, progress)
+            judge = gating.Gate(settings, labels, progress)
+            done = (judge.update if update else judge.check)(checks, baseline)
     except UlpwatchError as error:  # the reports must say so too, or an old pass would stand
-        done = gating.Gated(Verdict(baseline=str(baseline or ""), problem=str(error)))
+        done = gating.GateResult(Verdict(baseline=str(baseline or ""), problem=str(error)))
 
     verdict = done.verdict
     _emit(verdict, verdicts.headline(verdict, update), json, junit, markdown)
@@ -104,8 +96,8 @@ def compare(
     junit: Junit = None,
     markdown: Markdown = None,
     html: Html = None,
-    json: Json = False,
-    store: Store = None,
+    json: options.Json = False,
+    store: options.StoreDir = None,
 ) -> None:
     """Judge one stored run against another, with the gate's rules and exit statuses."""
     from ulpwatch.api import load_run
@@ -128,7 +120,7 @@ def report(
     baseline: Annotated[
         str | None, Option(metavar="RUN", help="Also compare it with this run.")
     ] = None,
-    store: Store = None,
+    store: options.StoreDir = None,
 ) -> None:
     """Write a run's pages as one file that works offline."""
     from ulpwatch.api import load_run
@@ -160,9 +152,7 @@ def _emit(
 
 
 def _write(path: Path, text: str, mode: str = "w") -> None:
-    try:
+    with file_errors(f"Cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open(mode, encoding="utf-8", errors="replace") as file:
             file.write(text)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

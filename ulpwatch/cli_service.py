@@ -3,13 +3,14 @@
 import secrets
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
-from ulpwatch.options import CaseTimeout, MemoryLimit, Scheduler, Store, Timeout, Workers
+from ulpwatch.options import CaseTimeout, MemoryLimit, Scheduler, StoreDir, Timeout, Workers
 from ulpwatch.reference.errors import UsageError
 
 
 def serve(
+    context: Context,
     host: Annotated[
         str | None, Option(help="Any but loopback needs a token. [default: 127.0.0.1]")
     ] = None,
@@ -32,7 +33,7 @@ def serve(
     first_audit: Annotated[
         bool, Option("--first-audit", help="If the store is empty, audit ulpwatch and torch.")
     ] = False,
-    store: Store = None,
+    store: StoreDir = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     timeout: Timeout = None,
@@ -46,24 +47,10 @@ def serve(
     pairs = [each.partition("=") for each in register or []]
     if not all(subject for _, _, subject in pairs):
         raise UsageError("Register a subject as NAME=SUBJECT, such as ours=cuda:act.cu:gelu.")
-    settings = ServiceSettings.of(
-        host=host,
-        port=port,
-        token=token,
-        read_token=read_token,
-        allow_source=allow_source or None,
-        subjects={name: subject for name, _, subject in pairs} or None,
-        max_queue=max_queue,
-        read_rate=read_rate,
-        write_rate=write_rate,
-        store=store,
-        workers=workers,
-        scheduler=scheduler,
-        timeout=timeout,
-        case_timeout=case_timeout,
-        memory_limit=memory_limit,
-    )
-    server.serve(settings, first_audit)
+    given = {k: v for k, v in context.params.items() if k in ServiceSettings.model_fields}
+    given["allow_source"] = allow_source or None
+    given["subjects"] = {name: subject for name, _, subject in pairs} or None
+    server.serve(ServiceSettings.of(**given), first_audit)
 
 
 def token() -> None:
@@ -77,11 +64,11 @@ def prune(
     ] = None,
     keep: Annotated[int | None, Option(min=0, help="Spare this many of the newest.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List them, and delete nothing.")] = False,
-    store: Store = None,
+    store: StoreDir = None,
 ) -> None:
     """Delete old runs."""
-    from ulpwatch.engine import store as engine
-    from ulpwatch.engine.settings import Settings
+    from ulpwatch.engine.execution.settings import Settings
+    from ulpwatch.engine.storage import store as engine
 
     if (older_than is None and keep is None) or older_than != older_than:
         raise UsageError("Say which runs: --older-than DAYS, --keep N, or both.")
@@ -89,8 +76,5 @@ def prune(
     old = opened.older(older_than or 0, keep or 0)
     if not dry_run:
         opened.delete(old)
-    print(
-        *old,
-        f"{'Would delete' if dry_run else 'Deleted'} {len(old):,} of the runs in {opened.root}.",
-        sep="\n",
-    )
+    done = "Would delete" if dry_run else "Deleted"
+    print(*old, f"{done} {len(old):,} of the runs in {opened.root}.", sep="\n")

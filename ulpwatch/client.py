@@ -11,18 +11,17 @@ from typing import Any
 import httpx
 from pydantic import SecretStr, ValidationError
 
-from ulpwatch.engine.models import Job, LocalJob, RunDocument
-from ulpwatch.engine.runner import Progress
-from ulpwatch.engine.store import TABLES, Run
+from ulpwatch.engine.execution.runner import Progress
+from ulpwatch.engine.model.job import Job, LocalJob
+from ulpwatch.engine.model.result import RunDocument
+from ulpwatch.engine.storage.store import TABLES, Run
 from ulpwatch.reference.errors import ServerError, UsageError
 from ulpwatch.service.access import is_loopback
-from ulpwatch.subjects import bundles, registry
+from ulpwatch.subjects import registry
+from ulpwatch.subjects.files import bundles
 
 _POLL = 0.25
-_FIRST_PATIENCE, _PATIENCE = (
-    3.0,
-    120.0,
-)  # seconds. An accepted job outlives a restart of the server.
+_FIRST_PATIENCE, _PATIENCE = 3.0, 120.0  # seconds. A job outlives a restart of the server.
 
 
 class Client:
@@ -32,20 +31,16 @@ class Client:
         except httpx.InvalidURL as error:
             raise UsageError(f"{address[:200]!r} is not a server's address: {error}") from None
         self._url, self._address = url, str(url.copy_with(userinfo=b"")).rstrip("/")
-        self._headers = (
-            {b"Authorization": f"Bearer {token.get_secret_value().strip()}".encode()}
-            if token
-            else {}
-        )
+        secret = token and token.get_secret_value().strip()
+        self._headers = {b"Authorization": f"Bearer {secret}".encode()} if token else {}
 
     def page(self, run: str) -> str:
         return f"{self._address}/runs/{run}"
 
     def publish(self, run: Run) -> str:
         tables = {name: b64encode(run.parquet(name)).decode() for name in TABLES[1:]}
-        self._call(
-            "POST", "runs", body={"run": run.document.model_dump(mode="json"), "tables": tables}
-        )
+        body = {"run": run.document.model_dump(mode="json"), "tables": tables}
+        self._call("POST", "runs", body=body)
         return self.page(run.id)
 
     def audit(self, job: dict[str, Any], progress: Progress) -> RunDocument:
@@ -69,15 +64,10 @@ class Client:
             raise ServerError(f"{self._address} does not answer as ulpwatch does.") from None
 
     def _call(
-        self,
-        method: str,
-        path: str,
-        patience: float = _FIRST_PATIENCE,
-        body: Any = None,
-        key: str = "",
+        self, method: str, path: str, wait: float = _FIRST_PATIENCE, body: Any = None, key: str = ""
     ) -> Any:
-        """Every call here is safe to repeat."""
-        deadline = time.monotonic() + patience
+        """Make a request, trying for `wait` seconds. Every request here is safe to repeat."""
+        deadline = time.monotonic() + wait
         while True:
             try:
                 answer = httpx.request(
@@ -92,17 +82,14 @@ class Client:
                     break
             except httpx.HTTPError as error:
                 if time.monotonic() > deadline:
-                    cause = (
-                        "the token holds a control character"
-                        if isinstance(error, httpx.LocalProtocolError)
-                        else error
-                    )
+                    bad_token = isinstance(error, httpx.LocalProtocolError)
+                    cause = "the token holds a control character" if bad_token else error
                     raise ServerError(f"Cannot reach {self._address}: {cause}") from None
             time.sleep(1)
         with suppress(ValueError, KeyError, TypeError):
             if answer.is_success:
                 return answer.json()
-            hint = " Set ULPWATCH_TOKEN." * (answer.status_code == 401)
+            hint = " Set ULPWATCH_TOKEN." if answer.status_code == 401 else ""
             detail = answer.json()["detail"]
             raise ServerError(f"{self._address} refused it ({answer.status_code}). {detail}{hint}")
         raise ServerError(
@@ -112,14 +99,12 @@ class Client:
 
 def submission(job: LocalJob) -> dict[str, Any]:
     """The job as the service takes it, with the files that its subjects name."""
-    if job.inputs or job.probe_large or any(":" in name for name in job.functions):
+    if job.inputs or job.probe_large or any(job.function(name).file for name in job.functions):
         raise UsageError(
             "--inputs, --probe-large and your own functions work in a local audit only."
         )
     body = job.model_dump(include={*Job.model_fields, "flags", "signature"})
-    named = [
-        name for name in filter(None, [*job.subjects, job.against]) if ":" in name.partition("@")[0]
-    ]
+    named = [n for n in filter(None, [*job.subjects, job.against]) if ":" in n.partition("@")[0]]
     specs = [registry.parse(name) for name in named]
     specs = registry.configured(specs, job.flags, job.signature) if specs else []
     files = {path: data for spec in specs for path, data in bundles.of_subject(spec).items()}
@@ -138,8 +123,8 @@ def submission(job: LocalJob) -> dict[str, Any]:
     spelt = {
         spec.typed: spec.kind
         + sent(spec.source)
-        + f":{spec.name}" * bool(spec.name)
-        + f"@{spec.device}" * bool(spec.device)
+        + (f":{spec.name}" if spec.name else "")
+        + (f"@{spec.device}" if spec.device else "")
         for spec in specs
     }
     flags = next((spec.flags for spec in specs if spec.flags), job.flags)

@@ -9,7 +9,7 @@ from ulpwatch.reference.errors import UsageError
 
 COULD_NOT_JUDGE = 2
 
-Store = Annotated[
+StoreDir = Annotated[
     Path | None, Option(metavar="DIR", help="The store. [default: $ULPWATCH_STORE or .ulpwatch]")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document, not a table.")]
@@ -47,7 +47,9 @@ Signature = Annotated[
 ProbeLarge = Annotated[
     bool, Option("--probe-large", help="Also probe past 65,535 workgroups and 2^31 elements.")
 ]
-Labels = Annotated[list[str] | None, Option(metavar="K=V", help="Stored with the run. Repeatable.")]
+LabelPairs = Annotated[
+    list[str] | None, Option(metavar="K=V", help="Stored with the run. Repeatable.")
+]
 
 
 def split(names: list[str] | None) -> list[str] | None:
@@ -57,11 +59,8 @@ def split(names: list[str] | None) -> list[str] | None:
 def compiler_flags(
     flags: list[str] | None, folders: list[str] | None, macros: list[str] | None
 ) -> list[str]:
-    return [
-        *(flags or []),
-        *(f"-I{each}" for each in folders or []),
-        *(f"-D{each}" for each in macros or []),
-    ]
+    marked = (("", flags), ("-I", folders), ("-D", macros))
+    return [mark + each for mark, given in marked for each in given or []]
 
 
 def labels_of(texts: list[str] | None) -> dict[str, str]:

@@ -21,15 +21,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     is_suite = file_path.suffix == ".toml" and "ulpwatch" in file_path.stem
     if is_suite and (parent.config.option.ulpwatch or parent.session.isinitpath(file_path)):
-        return Suite.from_parent(parent, path=file_path)
+        return SuiteFile.from_parent(parent, path=file_path)
     return None
 
 
-class Suite(pytest.File):
+class SuiteFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        from ulpwatch.engine import suite
-        from ulpwatch.engine.gate import baseline, compare, gating
-        from ulpwatch.engine.settings import Settings
+        from ulpwatch.engine.execution.settings import Settings
+        from ulpwatch.engine.gate import baseline, compare, gating, suite
         from ulpwatch.reference.errors import UlpwatchError
 
         try:
@@ -39,15 +38,15 @@ class Suite(pytest.File):
             raise self.CollectError(str(error)) from None
 
         def judge(check: "Check") -> "CaseVerdict":
-            return gating.judge([check], known, settings)[1][0]
+            return next(iter(gating.Gate(settings).judge([check], known).values()))
 
-        for check in checks:
-            yield Case.from_parent(self, name="-".join(check.key), judge=partial(judge, check))
-        for gone in compare.vanished(known, {check.key for check in checks}):
-            yield Case.from_parent(self, name=gone.name.replace(" ", "-"), judge=gone.model_copy)
+        items: dict[str, Any] = {"-".join(each.case.key): partial(judge, each) for each in checks}
+        gone = compare.vanished(known, {check.case.key for check in checks})
+        items |= {each.name.replace(" ", "-"): each.model_copy for each in gone}
+        return (CaseItem.from_parent(self, name=name, judge=it) for name, it in items.items())
 
 
-class Case(pytest.Item):
+class CaseItem(pytest.Item):
     def __init__(self, *, judge: Callable[[], "CaseVerdict"], **options: Any) -> None:
         super().__init__(**options)
         self._judge = judge

@@ -15,29 +15,27 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from ulpwatch.engine import pool, runner, worker
-from ulpwatch.engine.cases import Step
-from ulpwatch.engine.explain import Answer, Explanation
+from ulpwatch.engine import explain
+from ulpwatch.engine.execution import processes, runner, worker
+from ulpwatch.engine.execution.steps import Step
+from ulpwatch.engine.explain import Explanation
 from ulpwatch.engine.gate.verdict import Verdict
-from ulpwatch.engine.models import Result, RunDocument
-from ulpwatch.engine.probes import Report
-from ulpwatch.reference.errors import UlpwatchError
-from ulpwatch.reference.formats import Format
+from ulpwatch.engine.model.case import Mismatch, SubjectStatus
+from ulpwatch.engine.model.parts import Probe
+from ulpwatch.engine.model.result import Result, RunDocument
+from ulpwatch.reference.errors import NotInstalledError, UlpwatchError
+from ulpwatch.reference.exact import Exact
+from ulpwatch.reference.formats import Format, short_hex
+from ulpwatch.reference.forms import Function
 from ulpwatch.reports import figures, verdicts
 from ulpwatch.subjects import registry
 
 if TYPE_CHECKING:
-    from ulpwatch.engine.store import Run, Store
+    from ulpwatch.engine.storage.store import Run, Store
 
 _MARGIN = 13
-_STYLES = {
-    "error": "red",
-    "warning": "yellow",
-    "note": "",
-    "worse": "red",
-    "unjudged": "red",
-    "better": "green",
-}
+_STYLES = dict.fromkeys(("error", "worse", "unjudged"), "red")
+_STYLES |= {"warning": "yellow", "note": "", "better": "green"}
 
 
 def _plain(text: str, style: str = "") -> Text:
@@ -73,13 +71,9 @@ def progress_bar() -> Iterator[runner.Progress]:
     console = Console(stderr=True)
     columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     case = TextColumn("{task.description}", markup=False)
+    hidden = not console.is_terminal
     with Progress(
-        *columns,
-        case,
-        console=console,
-        transient=True,
-        refresh_per_second=4,
-        disable=not console.is_terminal,
+        *columns, case, console=console, transient=True, refresh_per_second=4, disable=hidden
     ) as bar:
         task = bar.add_task("starting", total=1)
         yield lambda share, text: bar.update(task, completed=share, description=_plain(text).plain)
@@ -124,42 +118,43 @@ def _row(result: Result) -> list[str]:
 
 
 def _show_remarks(results: list[Result]) -> None:
-    """Each once, however many of the subject's cases it is about."""
-    cases: dict[str, list[str]] = {}
+    """Print each remark once, however many of the subject's cases it is about."""
+    cases: dict[tuple[str, str], list[str]] = {}
     for result in results:
-        remarks = [*result.notes, *[figures.assumptions(result)] * bool(result.approximations)]
-        remarks += [f"Flags: {shlex.join(result.flags)}"] * bool(result.flags)
-        remarks += [f"Only inputs in {result.range} were judged."] * bool(result.range)
-        remarks += [figures.search(result)] * bool(result.budget and not result.exhaustive)
-        remarks += [f"Probes: {figures.probes(result)}"] * bool(result.probes)
-        remarks += [f"{result.status}. {result.reason}"] * bool(result.reason)
-        for remark in remarks:
+        for remark in _remarks(result):
             cases.setdefault(remark, []).append(f"{result.function} {result.dtype}")
-    for remark, names in cases.items():
-        about = "all" if len(names) == len(results) > 1 else ", ".join(names)
-        say(f"{about}: {remark}", "red" if remark.startswith("error.") else "dim")
+    for (text, style), names in cases.items():
+        say(f"{'all' if len(names) == len(results) > 1 else ', '.join(names)}: {text}", style)
+
+
+def _remarks(result: Result) -> Iterator[tuple[str, str]]:
+    remarks = [
+        *result.notes,
+        result.approximations and figures.assumptions(result),
+        result.flags and f"Flags: {shlex.join(result.flags)}",
+        result.range and f"Only inputs in {result.range} were judged.",
+        result.budget and not result.exhaustive and figures.search(result),
+        result.probes and f"Probes: {figures.probes(result)}",
+    ]
+    yield from ((str(text), "dim") for text in remarks if text)
+    if result.reason:
+        yield f"{result.status}. {result.reason}", "red" if result.status == "error" else "dim"
 
 
 def _show_details(result: Result) -> None:
-    if result.status != "ok":
+    if not (result.faults or result.findings or result.misrounded or result.parity):
         return
-    plain = not (result.faults or result.findings or result.parity or result.misrounded)
-    if plain:
-        return
-    say(f"\n{'! ' * bool(result.faults)}{result.function} {result.dtype}", "bold")
+    say(f"\n{'! ' if result.faults else ''}{result.function} {result.dtype}", "bold")
     for finding in result.findings:
-        _item(
-            finding.severity, f"{finding.kind}. {figures.prose(finding)}", _STYLES[finding.severity]
-        )
+        text = f"{finding.kind}. {figures.prose(finding)}"
+        _item(finding.severity, text, _STYLES[finding.severity])
         if finding.command:
             say(f"{'':<{_MARGIN}}{finding.command}", "dim")
     for number, fault in enumerate(result.fault_ranges):
-        count = f"{result.faults[fault.fault]:,}"
-        _item(
-            "" if number else "faults", f"{fault.fault}: {count}, {figures.extent(result, fault)}"
-        )
+        text = f"{fault.fault}: {result.faults[fault.fault]:,}, {figures.extent(result, fault)}"
+        _item("" if number else "faults", text)
     if result.parity:
-        _item("parity", figures.parity(result), "red" * (result.parity.status == "error"))
+        _item("parity", figures.parity(result), "red" if result.parity.status == "error" else "")
     if result.tolerance:
         say(f"  {'tolerance':<{_MARGIN - 2}}{result.tolerance.line}")
         if result.tolerance.uncovered:
@@ -169,7 +164,7 @@ def _show_details(result: Result) -> None:
 
 
 def _item(name: str, text: str, style: str = "") -> None:
-    """Wrapped beside its name on a terminal, and on one line in a log."""
+    """Print text beside its name: wrapped on a terminal, and on one line in a log."""
     screen = Console()
     width = max(screen.width - _MARGIN, 20) if screen.is_terminal else len(text) + 1
     for number, line in enumerate(textwrap.wrap(text, width, break_on_hyphens=False)):
@@ -179,16 +174,13 @@ def _item(name: str, text: str, style: str = "") -> None:
 def show_verdict(verdict: Verdict, headline: str) -> None:
     for case in verdict.cases:
         style = _STYLES.get(case.status, "")
-        say(f"{case.status:<9}{case.name}" + f" on {case.place}" * bool(case.device), style)
+        say(f"{case.status:<9}{case.name}" + (f" on {case.place}" if case.device else ""), style)
         if case.reason:
             say(textwrap.indent(case.reason, " " * 9))
         shown, more = verdicts.digest(case)
         if shown:
-            _show(
-                ["", *verdicts.COLUMNS],
-                [[c.direction, *verdicts.cells(c)] for c in shown],
-                range(3, 5),
-            )
+            rows = [[change.direction, *verdicts.cells(change)] for change in shown]
+            _show(["", *verdicts.COLUMNS], rows, range(3, 5))
             lines = [more, *dict.fromkeys(each.remark for each in shown), *verdicts.advice(case)]
             say("".join(f"{line}\n" for line in lines if line))
     for line in verdict.environment:
@@ -196,35 +188,32 @@ def show_verdict(verdict: Verdict, headline: str) -> None:
     say(headline, "bold")
 
 
-def show_explanations(function: str, fmt: Format, explanations: list[Explanation]) -> None:
+def show_explanations(function: Function, fmt: Format, explanations: list[Explanation]) -> None:
     def both(value: float) -> str:
-        return fmt.show(value) + f"  ({figures.short_hex(value)})" * math.isfinite(value)
+        return fmt.show(value) + (f"  ({short_hex(value)})" if math.isfinite(value) else "")
 
-    def verdict(answer: Answer, expected: float) -> str:
-        if answer.setting is None:
-            return f"{answer.status}: {answer.reason}"
-        right = answer.y.hex() == expected.hex()
-        words = "correctly rounded" if right else "wrong zero" if answer.y == expected else "wrong"
-        error = "" if answer.ulp_error is None else f"{figures.number(answer.ulp_error)} ULP, "
-        place = f"{answer.setting.device}, {answer.setting.fidelity}"
-        return f"{both(answer.y)}  {error}{words}  [{place}]"
+    def verdict(subject: SubjectStatus, y: float, truth: Exact) -> str:
+        if subject.runtime is None:
+            return f"{subject.status}: {subject.reason}"
+        right = y.hex() == truth.rounded.hex()
+        words = "correctly rounded" if right else "wrong zero" if y == truth.rounded else "wrong"
+        error = "" if (ulp := truth.error(y)) is None else f"{figures.number(ulp)} ULP, "
+        return f"{both(y)}  {error}{words}  [{subject.runtime.device}, {subject.runtime.fidelity}]"
 
-    def probed(report: Report) -> str:
-        if report.verdict in ("differs", "unstable"):
-            return f"{both(report.witness[2])}  {report.verdict}, {report.detail}"
-        return report.verdict + f": {report.detail}" * bool(report.detail)
+    def probed(probe: Probe, found: Mismatch) -> str:
+        if probe.verdict in ("differs", "unstable"):
+            return f"{both(found.y)}  {probe.verdict}, {probe.detail}"
+        return f"{probe.verdict}: {probe.detail}" if probe.detail else probe.verdict
 
-    for point in explanations:
-        say(f"{function}({', '.join(map(fmt.show, point.inputs))}) in {fmt.name}", "bold")
-        lines = [
-            *zip(("x", "x2"), map(both, point.inputs), strict=False),
-            ("true value", point.true_value),
-            ("rounded", both(point.expected)),
-            *[("1 ULP", f"2^{point.ulp_exponent}")] * math.isfinite(point.expected),
-        ]
-        for answer in point.answers:
-            lines.append((answer.subject, verdict(answer, point.expected)))
-            lines += [(f"  {report.name}", probed(report)) for report in answer.reports]
+    for point, truth, answers in explanations:
+        say(f"{function.name}({fmt.show_point(point)}) in {fmt.name}", "bold")
+        lines = list(zip(function.arguments, map(both, point), strict=True))
+        lines += [("true value", explain.decimal(truth)), ("rounded", both(truth.rounded))]
+        if math.isfinite(truth.rounded):
+            lines.append(("1 ULP", f"2^{truth.ulp_exponent}"))
+        for outcome, y in answers:
+            lines.append((outcome.case.spec.typed, verdict(outcome.subject, y, truth)))
+            lines += [(f"  {p.name}", probed(p, found)) for p, found in outcome.probes.items()]
         width = max(len(name) for name, _ in lines)
         for name, text in lines:
             say(f"  {name:<{width}}  {text}")
@@ -254,11 +243,11 @@ def show_runs(store: "Store", limit: int, as_json: bool) -> None:
 
 
 def show_subjects() -> None:
-    with closing(pool.Bench(pool.Limits())) as bench:
+    with closing(processes.ProcessPair(processes.Limits())) as pair:
         for name, kind in registry.KINDS.items():
             say(f"{registry.spelling(name)}: {kind.summary}", "bold")
             try:
-                say(f"    ready: {bench.take(Step(None, worker.describe, (name,)))}")
+                say(f"    ready: {pair.take(Step(None, worker.describe, (name,)))}")
             except UlpwatchError as error:
-                how = "" if "install " in str(error) else f" It needs: {kind.install}"
+                how = "" if isinstance(error, NotInstalledError) else f" It needs: {kind.install}"
                 say(f"    missing. {error}{how}", "yellow")

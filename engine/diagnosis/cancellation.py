@@ -5,29 +5,29 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpwatch.engine.diagnosis.found import Found
-from ulpwatch.engine.diagnosis.profile import Profile
-from ulpwatch.engine.points import Mask, Points
-from ulpwatch.reference.formats import Format
+from ulpwatch.engine.diagnosis.evidence import Evidence
+from ulpwatch.engine.judging.points import JudgedPoints
+from ulpwatch.engine.model.parts import Finding
+from ulpwatch.reference.formats import Format, Mask
 
 _LOST = 0.25  # relative error
 _LEVEL = 16  # times: absolute errors within this of each other are level
 _TURNS = 6  # rounding noise turns this often, at the least
 
 
-def find(profile: Profile, open_: Mask) -> tuple[list[Found], Mask]:
-    p, off = profile.points, profile.off(profile.points)
+def find(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding], Mask]:
+    p, beyond_noise = evidence.points, evidence.beyond_noise(evidence.points)
     mask, anchors = np.zeros(len(p), np.bool_), []
     for slope in _slopes(p):
         if (
-            open_[slope].any()
-            and (number := _anchor(p[slope], open_[slope], profile.fmt)) is not None
+            unexplained[slope].any()
+            and (number := _anchor(p[slope], unexplained[slope], evidence.fmt)) is not None
         ):
             anchors.append(slope[number])
             size = abs(p.v[slope])
-            above = off[slope] & (abs(p.gap[slope]) > _LEVEL * abs(p.gap[anchors[-1]]))
+            above = beyond_noise[slope] & (abs(p.gap[slope]) > _LEVEL * abs(p.gap[anchors[-1]]))
             above &= size > size[number]
-            mask[slope] |= off[slope] & (size < size[above].min(initial=np.inf))
+            mask[slope] |= beyond_noise[slope] & (size < size[above].min(initial=np.inf))
     if not anchors:
         return [], mask
     at = int(max(anchors, key=lambda k: abs(p.gap[k])))
@@ -35,11 +35,11 @@ def find(profile: Profile, open_: Mask) -> tuple[list[Found], Mask]:
         f"The absolute error stays near {abs(p.gap[at]):.2g} while the true value shrinks, as when "
         "nearly equal terms are subtracted or an intermediate has too little range."
     )
-    what = "It loses its digits"
-    return [profile.found("cancellation", "warning", what, why, mask, profile.off, at)], mask
+    found = Finding("cancellation", "warning", "It loses its digits")
+    return [evidence.shown(found, why, evidence.ranges(mask, evidence.beyond_noise), p[at])], mask
 
 
-def _slopes(p: Points) -> list[NDArray[np.intp]]:
+def _slopes(p: JudgedPoints) -> list[NDArray[np.intp]]:
     """The runs of points along which the true value only grows, or only shrinks, in size."""
     way = np.sign(np.diff(abs(p.r))) * (np.diff(p.where) != 0)
     moves = np.flatnonzero(way)
@@ -47,10 +47,10 @@ def _slopes(p: Points) -> list[NDArray[np.intp]]:
     return [np.arange(a, b + 1) for a, b in pairwise([0, *turns, len(p) - 1])]
 
 
-def _anchor(p: Points, open_: Mask, fmt: Format) -> int | None:
-    """The point that shows the error's floor, if larger values have the same floor."""
+def _anchor(p: JudgedPoints, unexplained: Mask, fmt: Format) -> int | None:
+    """The point that shows the level of the absolute error, if larger values share that level."""
     size, gap = abs(p.v), abs(p.gap)
-    relative = np.where(open_, gap / size, 0)
+    relative = np.where(unexplained, gap / size, 0)
     at = int(np.where(relative >= min(_LOST, relative.max() / 4), gap, -1).argmax())
     reach = max(size[at], gap[at])
     above = p.gap[(size >= 4 * reach) & (size <= 32 * reach)]

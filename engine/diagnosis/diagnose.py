@@ -5,47 +5,49 @@ from dataclasses import replace
 import numpy as np
 
 from ulpwatch.engine.diagnosis import cancellation, faults, gaps, matching, steps
-from ulpwatch.engine.diagnosis.found import Found
-from ulpwatch.engine.diagnosis.profile import Profile
-from ulpwatch.engine.points import Mask
+from ulpwatch.engine.diagnosis.evidence import Evidence
+from ulpwatch.engine.model.parts import Finding
+from ulpwatch.reference.formats import Mask
 
 
-def diagnose(profile: Profile, shapes: bool) -> list[Found]:
-    """Without `shapes`, only what single outputs show."""
-    with np.errstate(all="ignore"):
-        found, profile = list(faults.find(profile)), profile.measurable()
-        if not shapes or len(profile.points) < 2:
-            return found
-        match = matching.find(profile)
-        if match is None:
-            return found + _shapes(profile, np.zeros(len(profile.points), np.bool_))
-        further = _shapes(match.rest, match.explained)
-    if match.rest.function is profile.function:
+def diagnose(evidence: Evidence, shapes: bool) -> list[Finding]:
+    """With `shapes`, look at the error's shape too, and not only at single outputs."""
+    found, evidence = list(faults.find(evidence)), evidence.measurable()
+    if not shapes or len(evidence.points) < 2:
+        return found
+    if (match := matching.find(evidence)) is None:
+        return found + _shapes(evidence, np.zeros(len(evidence.points), np.bool_))
+    further = _shapes(match.rest, match.explained)
+    if match.rest.function is evidence.function:
         further = [each for each in further if each.kind != "wrong_function"]
     else:
         beside = f" This is measured against {match.rest.function.name}."
-        further = [replace(each, why=(each.why + beside).strip()) for each in further]
-    return [*found, match.found, *further]
+        further = [replace(each, message=each.message + beside) for each in further]
+    return [*found, match.finding, *further]
 
 
-def _shapes(profile: Profile, explained: Mask) -> list[Found]:
-    p = profile.points
-    off, faint = profile.off(p) & ~explained, profile.faint(p)
-    if not off.any():
+def _shapes(evidence: Evidence, explained: Mask) -> list[Finding]:
+    p = evidence.points
+    beyond_noise, near_underflow = evidence.beyond_noise(p) & ~explained, evidence.near_underflow(p)
+    if not beyond_noise.any():
         return []
-    found, explained = cancellation.find(profile, off & ~faint)
-    off &= ~explained
+    found, explained = cancellation.find(evidence, beyond_noise & ~near_underflow)
+    beyond_noise &= ~explained
 
-    treads = steps.jumps(profile, off & ~faint)
-    coarse = gaps.rough(profile, off & ~faint, treads if len(treads) > steps.MOST else treads[:0])
-    off &= ~coarse
+    treads = steps.jumps(evidence, beyond_noise & ~near_underflow)
+    coarse = gaps.rough(
+        evidence, beyond_noise & ~near_underflow, treads if len(treads) > steps.MOST else treads[:0]
+    )
+    beyond_noise &= ~coarse
 
     # A cutoff to zero explains the tail beyond it too, however faint.
-    jumps, explained = steps.find(profile, off, steps.jumps(profile, off & ~faint)[: steps.MOST])
-    off &= ~explained
+    jumps, explained = steps.find(
+        evidence, beyond_noise, steps.jumps(evidence, beyond_noise & ~near_underflow)[: steps.MOST]
+    )
+    beyond_noise &= ~explained
 
-    rest = off & ~faint
-    if gaps.scattered(profile, rest):
+    rest = beyond_noise & ~near_underflow
+    if gaps.scattered(evidence, rest):
         coarse, rest = coarse | rest, np.zeros_like(rest)
-    found += [*gaps.low_precision(profile, coarse), *jumps, *gaps.wrong_function(profile, rest)]
-    return found + gaps.flush(profile, off & faint)
+    found += [*gaps.low_precision(evidence, coarse), *jumps, *gaps.wrong_function(evidence, rest)]
+    return found + gaps.flush(evidence, beyond_noise & near_underflow)

@@ -1,76 +1,69 @@
 """Findings that one output is enough to show."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from ulpwatch.engine.diagnosis.found import Found, Severity
-from ulpwatch.engine.diagnosis.profile import Profile, Test, remoteness
-from ulpwatch.engine.points import Mask, Points
+from ulpwatch.engine.diagnosis.evidence import Evidence, PointTest, remoteness
+from ulpwatch.engine.judging import judge
+from ulpwatch.engine.judging.points import JudgedPoints
+from ulpwatch.engine.model.parts import Finding
 from ulpwatch.reference import order
+from ulpwatch.reference.formats import Mask
 
 
-def find(profile: Profile) -> Iterator[Found]:
-    p = profile.points
-    low, high = order.bounds(profile.function, profile.fmt)
-    limits = [float(each) for each in profile.function.limits]
+def find(evidence: Evidence) -> Iterator[Finding]:
+    p, fmt, definition = evidence.points, evidence.fmt, evidence.function.definition
+    low, high = order.bounds(definition, fmt)
 
-    def outside(q: Points) -> Mask:
-        """Rounding noise may pass a minimum or maximum that the function itself reaches."""
-        over = ((q.y < low) & (low in limits)) | ((q.y > high) & (high in limits))
-        return (
-            _ordinary(q)
-            & np.isfinite(q.y)
-            & (over | (((q.y < low) | (q.y > high)) & profile.off(q)))
-        )
+    def meeting(classes: int) -> PointTest:
+        return lambda q: _ordinary(q) & evidence.meets(q, classes)
 
-    if (mask := _overflowed(p)).any():
+    def missed(q: JudgedPoints) -> Mask:
+        return ~_ordinary(q) & ~q.right
+
+    def outside(q: JudgedPoints) -> Mask:
+        """Past a limit at all, or past a minimum or maximum by more than rounding noise."""
+        past_limit = np.isin(np.where(q.y < low, low, high), list(map(float, definition.limits)))
+        out = _ordinary(q) & np.isfinite(q.y) & evidence.meets(q, judge.OUT_OF_RANGE)
+        return out & (past_limit | evidence.beyond_noise(q))
+
+    overflowed, other_zero = meeting(judge.NAN | judge.INF), meeting(judge.ZERO_SIGN)
+    if (mask := overflowed(p)).any():
         nan, infinite = np.isnan(p.y[mask]).any(), np.isinf(p.y[mask]).any()
         what = "NaN or infinity" if nan and infinite else "NaN" if nan else "Infinity"
         why = "An intermediate overflows, or leaves its domain."
-        yield _found(
-            profile, "overflow", "error", f"{what} in place of a finite value", why, _overflowed
-        )
-    if (mask := _missed(p)).any():
-        serious = mask & ~(abs(p.error) <= profile.noise)
+        found = Finding("overflow", "error", f"{what} in place of a finite value")
+        yield _at_onset(evidence, found, why, overflowed)
+    if (mask := missed(p)).any():
         what = "Wrong where the input or the true value is not finite,"
-        found = _found(profile, "special_values", "note", what, "", _missed)
-        if serious.any():
-            at = np.flatnonzero(serious)[remoteness(p.where[serious]).argmin()]
-            found = replace(found, severity="warning", witness=p[at].witness)
-        yield found
+        if (serious := mask & ~(abs(p.error) <= evidence.noise)).any():
+            found = Finding("special_values", "warning", what)
+            ranges = evidence.ranges(mask, missed)
+            yield evidence.shown(found, "", ranges, _first(p[serious]))
+        else:
+            yield _at_onset(evidence, Finding("special_values", "note", what), "", missed)
     if outside(p).any():
-        why = f"The range is {profile.fmt.show(low)} to {profile.fmt.show(high)}."
-        yield _found(
-            profile, "out_of_range", "warning", "Outside the function's range", why, outside
+        found = Finding("out_of_range", "warning", "Outside the function's range")
+        why = f"The range is {fmt.show(low)} to {fmt.show(high)}."
+        yield _at_onset(evidence, found, why, outside)
+    if other_zero(p).any():
+        yield _at_onset(
+            evidence, Finding("zero_sign", "note", "A zero of the wrong sign"), "", other_zero
         )
-    if _other_zero(p).any():
-        yield _found(profile, "zero_sign", "note", "A zero of the wrong sign", "", _other_zero)
 
 
-def _found(
-    profile: Profile, kind: str, severity: Severity, what: str, why: str, test: Test
-) -> Found:
-    """Its witness is the onset that is met first, going out from ordinary inputs."""
-    p, mask = profile.points, test(profile.points)
-    at = int(np.flatnonzero(mask)[remoteness(p.where[mask]).argmin()])
-    found = profile.found(kind, severity, what, why, mask, test, at)
-    onsets = [each for each in found.stretches if each.low <= p.where[at] <= each.high]
-    return replace(found, witness=(onsets and onsets[0].witness) or found.witness)
+def _at_onset(evidence: Evidence, found: Finding, why: str, test: PointTest) -> Finding:
+    """The finding with its ranges. Its witness is the onset nearest to ordinary inputs."""
+    mask = test(evidence.points)
+    first, ranges = _first(evidence.points[mask]), evidence.ranges(mask, test)
+    onset = next((at for r, at in ranges.items() if r.ends[0] <= first.where <= r.ends[1]), None)
+    return evidence.shown(found, why, ranges, first if onset is None else onset)
 
 
-def _ordinary(p: Points) -> Mask:
-    return np.isfinite(p.x) & np.isfinite(p.x2) & np.isfinite(p.r)
+def _first(p: JudgedPoints) -> JudgedPoints:
+    return p[remoteness(p.where).argmin()]
 
 
-def _overflowed(p: Points) -> Mask:
-    return _ordinary(p) & ~np.isfinite(p.y)
-
-
-def _missed(p: Points) -> Mask:
-    return ~_ordinary(p) & ~p.right
-
-
-def _other_zero(p: Points) -> Mask:
-    return _ordinary(p) & np.equal(p.y, p.r) & ~p.right
+def _ordinary(p: JudgedPoints) -> Mask:
+    return np.logical_and(np.isfinite(p.inputs).all(axis=0), np.isfinite(p.r))

@@ -1,15 +1,15 @@
 """The baseline file: sorted JSON with one line for each region, so that a diff can be reviewed."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, ConfigDict, StrictInt, ValidationError
 
 from ulpwatch.engine.gate.entries import Entry, Region
-from ulpwatch.engine.models import complaints
-from ulpwatch.reference.errors import UsageError
+from ulpwatch.engine.model.job import plain_errors
+from ulpwatch.reference.errors import UsageError, file_errors
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 2**26
@@ -35,9 +35,9 @@ def read(path: Path) -> list[Entry]:
     except FileNotFoundError:
         raise UsageError(f"There is no baseline {path}. Make it: ulpwatch gate --update") from None
     except ValidationError as error:
-        raise UsageError(f"{path} is not a baseline. {complaints(error.errors()[:1])}") from None
+        raise UsageError(f"{path} is not a baseline. {plain_errors(error.errors()[:1])}") from None
     except json.JSONDecodeError as error:
-        hint = " It holds a merge conflict." * ("\n<<<<<<<" in error.doc)
+        hint = " It holds a merge conflict." if "\n<<<<<<<" in error.doc else ""
         raise UsageError(f"{path} is not JSON: {error}.{hint}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
@@ -47,23 +47,18 @@ def read(path: Path) -> list[Entry]:
 
 
 def write(path: Path, cases: Sequence[Entry]) -> None:
-    """Whole or not at all."""
+    """Replace the file at one stroke, so that it is never half written."""
     listed = ",\n".join(_spelt(case) for case in sorted(cases, key=lambda c: (c.key, c.device)))
     text = (
         f'{{\n "format_version": {FORMAT_VERSION},\n "columns": {json.dumps(Region._fields)},\n'
         f' "cases": [\n{listed}\n ]\n}}\n'
     )
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
+    with file_errors(f"Cannot write {path}"):
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, newline="\n")
-        draft.replace(target)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        if os.path.exists(draft):  # noqa: PTH110 (never raises)
-            draft.unlink()
+        with TemporaryDirectory(dir=target.parent, prefix=".") as folder:
+            (draft := Path(folder, target.name)).write_text(text, newline="\n")
+            draft.replace(target)
 
 
 def _spelt(case: Entry) -> str:

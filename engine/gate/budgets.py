@@ -5,14 +5,12 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from ulpwatch.engine import sweeps
-from ulpwatch.engine.findings import reproduce
 from ulpwatch.engine.gate import entries, rules
 from ulpwatch.engine.gate.entries import Row
 from ulpwatch.engine.gate.verdict import Change
-from ulpwatch.engine.models import Result
-from ulpwatch.engine.tally import FAULTS, UNMEASURED
-from ulpwatch.reference import formats
+from ulpwatch.engine.model.ranges import parse_range
+from ulpwatch.engine.model.result import Result
+from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
 from ulpwatch.reference.errors import UsageError, unknown
 
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -47,14 +45,14 @@ class Ranged(Budget):
     def _complete(self) -> Self:
         if isinstance(self.range, tuple):
             self.range = "{!r}:{!r}".format(*self.range)
-        sweeps.parse_range(self.range)
+        parse_range(self.range)
         if not self.limits:
             raise UsageError(f"The range {self.range} needs one of {', '.join(LIMITS)}.")
         return self
 
 
 def broken(budget: Budget, result: Result, regions: Sequence[Row]) -> Iterator[Change]:
-    """`result` leaves out the inputs whose faults are allowed."""
+    """Each limit that a result passes. It must leave out the inputs whose faults are allowed."""
     if not budget.limits:
         return
 
@@ -62,21 +60,24 @@ def broken(budget: Budget, result: Result, regions: Sequence[Row]) -> Iterator[C
         return Change(
             direction="worse",
             what=f"{what} budget",
+            budget=what,
             where=result.range or "",
             before=limit,
             after=after,
-            witness=",".join(map(formats.lookup(result.dtype).show, inputs)) or None,
-            command=reproduce(result, inputs) if inputs else None,
+            witness=result.fmt.show_point(inputs, ",") or None,
+            command=result.command(inputs) if inputs else None,
         )
 
     for fault in result.fault_ranges:
         if fault.fault in UNMEASURED:
-            yield change(fault.fault, 0.0, float(result.faults[fault.fault]), fault.witness.inputs)
+            yield change(fault.fault, 0.0, float(result.faults[fault.fault]), fault.witness.point)
     unmodelled = any(finding.kind == "unmodelled" for finding in result.findings)
     for name, limit in budget.limits.items():
         if (getattr(result, name) or 0) > limit:
             worst = max((row for row in regions if row["measured"]), key=lambda row: row[name])
-            yield change(name, limit, getattr(result, name), entries.inputs(worst, "worst_"))
+            yield change(
+                name, limit, getattr(result, name), entries.point_of(worst, result.form, "worst_")
+            )
         elif unmodelled and name != "max_abs":
             yield change(name, limit, "unmodelled").model_copy(
                 update={"remark": "The emulator's estimate cannot vouch for a GPU. Gate it on one."}

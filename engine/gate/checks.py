@@ -3,20 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from ulpwatch.engine import pool, results, runner, sampling
-from ulpwatch.engine.cases import Case, Outcome
+from ulpwatch.engine.execution import executors, runner
+from ulpwatch.engine.execution.settings import Settings
 from ulpwatch.engine.gate import budgets, entries
 from ulpwatch.engine.gate.budgets import Budget, Ranged
-from ulpwatch.engine.gate.entries import Key, Measured, Row
-from ulpwatch.engine.gate.rules import Terms
-from ulpwatch.engine.gate.verdict import Change
-from ulpwatch.engine.models import Result
-from ulpwatch.engine.settings import Settings
-from ulpwatch.engine.tally import FAULTS
+from ulpwatch.engine.gate.entries import MeasuredCase, Row
+from ulpwatch.engine.gate.rules import STRICT, Allowances
+from ulpwatch.engine.model.case import Case, Outcome
+from ulpwatch.engine.model.result import Result
+from ulpwatch.engine.model.tally import FAULTS
+from ulpwatch.engine.storage import results, tables
 from ulpwatch.kernels import gpu
-from ulpwatch.reference import formats
+from ulpwatch.reference import formats, sampling
 
 
 @dataclass(frozen=True)
@@ -29,46 +29,40 @@ class Check:
     allow: tuple[str, ...] = ()
     slack: float = 0.0
 
-    @property
-    def key(self) -> Key:
-        return self.case.spec.typed, self.case.function.name, self.case.fmt.name
 
-
-class Checked(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class CheckResult:
     outcome: Outcome  # as it is stored: allowed faults count in its figures
     stored: Result
-    measured: Measured
-    terms: Terms
-    over: list[Change]
+    measured: MeasuredCase
+    allowances: Allowances = STRICT
 
 
 def measure(
     checks: Sequence[Check], settings: Settings, progress: runner.Progress | None = None
-) -> list[Checked]:
+) -> list[CheckResult]:
     """Allowed faults and ranged budgets each take a sweep of their own, so that both are exact."""
     if not checks:
         return []
     plans = [[check.case, *_further(check)] for check in checks]
-    sources = results.sources([check.case for check in checks])
+
     every = [case for plan in plans for case in plan]
-    with pool.local(settings.workers, settings.limits) as crew:
-        done = iter(runner.run(every, crew, progress, settings.case_timeout))
-    return [
-        _checked(check, [next(done) for _ in plan], made_from)
-        for check, plan, made_from in zip(checks, plans, sources, strict=True)
-    ]
+    with executors.local(settings.workers, settings.limits) as executor:
+        done = iter(runner.run(every, executor, progress, settings.case_timeout))
+    return [_checked(c, [next(done) for _ in plan]) for c, plan in zip(checks, plans, strict=True)]
 
 
 def _further(check: Check) -> list[Case]:
-    excused = tuple(name for name in check.allow if name in FAULTS)
-    bare = check.case._replace(excused=excused, diagnose=False, against=None)
-    return [bare] * bool(excused) + [bare._replace(range=str(each.range)) for each in check.within]
+    allowed = tuple(name for name in check.allow if name in FAULTS)
+    bare = check.case._replace(allowed=allowed, diagnose=False, against=None)
+    ranged = [bare._replace(range=str(each.range)) for each in check.within]
+    return [bare, *ranged] if allowed else ranged
 
 
-def _checked(check: Check, outcomes: list[Outcome], made_from: dict[str, Any]) -> Checked:
+def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
     whole, *ranged = outcomes[len(outcomes) - len(check.within) - 1 :]
-    made = {id(outcome): results.result(outcome, made_from) for outcome in outcomes}
-    stored = made[id(outcomes[0])]
+    made = {outcome: results.result(outcome) for outcome in outcomes}
+    stored = made[outcomes[0]]
     failed = next((each for each in made.values() if each.status != "ok"), None)
     if failed:
         if failed is not stored:
@@ -79,10 +73,10 @@ def _checked(check: Check, outcomes: list[Outcome], made_from: dict[str, Any]) -
         bare = entries.Entry(
             **found.entry.model_dump(include={"subject", "function", "dtype"}), device=place
         )
-        return Checked(outcomes[0], stored, found._replace(entry=bare), Terms(), [])
+        return CheckResult(outcomes[0], stored, found._replace(entry=bare))
 
-    tables = {id(outcome): _rows(outcome) for outcome in outcomes}
-    true, judged = tables[id(outcomes[0])], tables[id(whole)]
+    rows = {outcome: _rows(outcome) for outcome in outcomes}
+    true, judged = rows[outcomes[0]], rows[whole]
     regions = [
         {**row, **{name: counted[name] for name in FAULTS}}
         for row, counted in zip(judged["regions"], true["regions"], strict=True)
@@ -90,15 +84,16 @@ def _checked(check: Check, outcomes: list[Outcome], made_from: dict[str, Any]) -
     over = [
         change
         for budget, each in zip((check.budget, *check.within), (whole, *ranged), strict=True)
-        for change in budgets.broken(budget, made[id(each)], tables[id(each)]["bins"])
+        for change in budgets.broken(budget, made[each], rows[each]["bins"])
     ]
-    terms = Terms(check.allow, check.slack, _ulps(judged["bins"], check.case.fmt))
+    allowances = Allowances(check.allow, check.slack, _ulps(judged["bins"], check.case.fmt))
     found = entries.measured(stored, sampling.VERSION, regions, true["faults"])
-    return Checked(outcomes[0], stored, found, terms, over)
+    return CheckResult(outcomes[0], stored, found._replace(over=over), allowances)
 
 
 def _rows(outcome: Outcome) -> dict[str, list[Any]]:
-    return {name: table.to_dict("records") for name, table in results.tables([outcome]).items()}
+    frames = tables.of_cases([(outcome.case, outcome.bins)])
+    return {name: frame.to_dict("records") for name, frame in frames.items()}
 
 
 def _ulps(bins: Sequence[Row], fmt: formats.Format) -> dict[str, float]:

@@ -3,29 +3,24 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from ulpwatch.engine import environment
-from ulpwatch.engine.findings import reproduce
+from ulpwatch.engine.execution.environment import flat
 from ulpwatch.engine.gate import entries, rules
-from ulpwatch.engine.gate.entries import Entry, Key, Measured
-from ulpwatch.engine.gate.rules import Terms
+from ulpwatch.engine.gate.entries import Entry, MeasuredCase
+from ulpwatch.engine.gate.rules import STRICT, Allowances
 from ulpwatch.engine.gate.verdict import CaseStatus, CaseVerdict, Change, Verdict
-from ulpwatch.engine.store import Run
-from ulpwatch.reference import formats
+from ulpwatch.engine.model.case import Key
+from ulpwatch.engine.storage.store import Run
+
+_VANISHED = "The baseline has this case, and it was not run."
 
 
 def runs(baseline: Run, run: Run) -> Verdict:
-    known = [
-        each.entry for each in entries.of_run(baseline, False) if each.result.status != "error"
-    ]
+    known = [e.entry for e in entries.of_run(baseline, False) if e.result.status != "error"]
     cases = [case(each, known) for each in entries.of_run(run)]
-    cases += vanished(known, {entries.key_of(result) for result in run.results})
+    cases += vanished(known, {result.key for result in run.results})
+    changed = rules.differences(*(flat(each.document.environment) for each in (baseline, run)))
     return Verdict(
-        baseline=baseline.id,
-        run=run.id,
-        cases=ordered(cases),
-        environment=rules.differences(
-            *(environment.flat(each.document.environment) for each in (baseline, run))
-        ),
+        baseline=baseline.id, of_runs=True, run=run.id, cases=ordered(cases), environment=changed
     )
 
 
@@ -35,25 +30,16 @@ def ordered(cases: Sequence[CaseVerdict]) -> list[CaseVerdict]:
 
 def vanished(known: Sequence[Entry], present: set[Key]) -> list[CaseVerdict]:
     gone = dict.fromkeys(e.key for e in known if e.key not in present and e.fidelity)
-    reason = "The baseline has this case, and it was not run."
-    return [
-        CaseVerdict(
-            subject=subject, function=function, dtype=dtype, status="unjudged", reason=reason
-        )
-        for subject, function, dtype in gone
-    ]
+    return [CaseVerdict.of(key, "unjudged", _VANISHED, stale=True) for key in gone]
 
 
-def case(
-    now: Measured, known: Sequence[Entry], terms: Terms | None = None, over: Sequence[Change] = ()
-) -> CaseVerdict:
-    """`over` lists the budgets that it breaks."""
+def case(now: MeasuredCase, known: Sequence[Entry], allowed: Allowances = STRICT) -> CaseVerdict:
     result, entry = now.result, now.entry
     same = [each for each in known if each.key == entry.key]
 
-    def verdict(status: CaseStatus, reason: str | None = None) -> CaseVerdict:
-        names = entry.model_dump(include={"subject", "function", "dtype", "device", "fidelity"})
-        return CaseVerdict(**names, status=status, reason=reason)
+    def verdict(status: CaseStatus, reason: str | None = None, stale: bool = False) -> CaseVerdict:
+        found = CaseVerdict.of(entry.key, status, reason, stale)
+        return found.model_copy(update={"device": entry.device, "fidelity": entry.fidelity})
 
     if result.status != "ok":
         here = [each for each in same if each.place == entry.place]
@@ -65,13 +51,12 @@ def case(
     if before is None:
         others = "; ".join(each.device for each in same if each.fidelity)
         cause = f"The baseline has it on {others}, and not on {entry.device}."
-        return verdict(
-            "unjudged", cause if others else "The baseline has no figures for this case."
-        )
+        cause = cause if others else "The baseline has no figures for this case."
+        return verdict("unjudged", cause, stale=True)
     if unlike := rules.incomparable(before, entry):
-        return verdict("unjudged", unlike)
+        return verdict("unjudged", unlike, stale=True)
 
-    found = [*over, *(_witnessed(each, now) for each in rules.changes(before, entry, terms))]
+    found = [*now.over, *(_witnessed(each, now) for each in rules.changes(before, entry, allowed))]
     judged = verdict(rules.status(found))
     judged.changes = found
     judged.environment = rules.differences(
@@ -80,20 +65,17 @@ def case(
     return judged
 
 
-def _witnessed(change: Change, now: Measured) -> Change:
+def _witnessed(change: Change, now: MeasuredCase) -> Change:
     result = now.result
-    if change.what == "finding":
-        found = (f for f in result.findings if str(change.after).startswith(f"{f.kind} "))
-        change.command = next((finding.command for finding in found), None)
+    if change.finding:
+        commands = (each.command for each in result.findings if each.kind == change.finding)
+        change.command = next(commands, None)
         return change
     if (change.where, change.what) in now.faults:
-        inputs = entries.inputs(now.faults[change.where, change.what])
+        inputs = entries.point_of(now.faults[change.where, change.what], result.form)
     elif change.where and now.regions[change.where]["measured"]:
-        inputs = entries.inputs(now.regions[change.where], "worst_")
+        inputs = entries.point_of(now.regions[change.where], result.form, "worst_")
     else:
         return change
-    # A second input that is NaN reads as a missing one.
-    inputs += [float("nan")] * (result.arity - len(inputs))
-    change.witness = ",".join(map(formats.lookup(result.dtype).show, inputs))
-    change.command = reproduce(result, inputs)
+    change.witness, change.command = result.fmt.show_point(inputs, ","), result.command(inputs)
     return change

@@ -1,22 +1,24 @@
 """What the gate keeps of one case on one device."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ulpwatch.engine import sweeps
-from ulpwatch.engine.diagnosis.found import Severity
-from ulpwatch.engine.models import Result
-from ulpwatch.engine.store import Run
-from ulpwatch.engine.tally import FAULTS
+from ulpwatch.engine.gate.verdict import Change
+from ulpwatch.engine.model.case import Key
+from ulpwatch.engine.model.parts import Severity
+from ulpwatch.engine.model.ranges import SWEEPS, parse_range
+from ulpwatch.engine.model.result import Result
+from ulpwatch.engine.model.tally import FAULTS
+from ulpwatch.engine.storage.store import Run
+from ulpwatch.kernels.fidelity import Fidelity
 from ulpwatch.reference.formats import short_hex
-from ulpwatch.subjects.base import Fidelity
+from ulpwatch.reference.forms import Form
 
 Row = Mapping[str, Any]
 Figure = Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
-Key = tuple[str, str, str]
 FIGURES = ("max_ulp", "mean_ulp", "max_scaled_ulp", "max_abs")
 DIGITS = 7
 
@@ -33,7 +35,7 @@ class Region(NamedTuple):
 
 
 class Entry(BaseModel):
-    """Without a `fidelity` it records that the case is unsupported on this kind of device."""
+    """A case's figures by region. One with no `fidelity` says that it is unsupported there."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -55,59 +57,54 @@ class Entry(BaseModel):
 
     @property
     def place(self) -> str:
+        """The kind of device, such as `cpu`, without its name."""
         return self.device.partition(" ")[0]
 
+    @property
+    def sweep_kind(self) -> str:
+        """The first word of `sweep`: `standard`, `search`, `every`, `inputs` or `recorded`."""
+        return self.sweep.partition(" ")[0]
 
-class Measured(NamedTuple):
+
+class MeasuredCase(NamedTuple):
     """A case that was just run or loaded, with the witnesses that a baseline leaves out."""
 
     result: Result
     entry: Entry
     regions: dict[str, Row]
     faults: dict[tuple[str, str], Row]
-
-
-def key_of(result: Result) -> Key:
-    return result.subject, result.function, result.dtype
+    over: Sequence[Change] = ()  # the budgets that it breaks
 
 
 def device_of(result: Result) -> str:
-    """Without a card's number, which differs from machine to machine."""
+    """The device's name in a baseline. It has no card number, as that differs between machines."""
     kind = (result.device or "").partition(":")[0]
-    emulated = ", emulated" * (result.fidelity in ("exact", "modelled"))
+    emulated = ", emulated" if result.fidelity in ("exact", "modelled") else ""
     return f"{kind} ({result.device_name}{emulated})" if result.device_name else kind
 
 
 def measured(
     result: Result, version: Any, regions: Iterable[Row], faults: Iterable[Row] = ()
-) -> Measured:
+) -> MeasuredCase:
     """`version` is that of the standard sweep."""
     rows = {row["region"]: row for row in regions}
     entry = Entry(
-        subject=result.subject,
-        function=result.function,
-        dtype=result.dtype,
+        **result.model_dump(include={"subject", "function", "dtype", "fidelity"}),
         device=device_of(result),
-        fidelity=result.fidelity,
         sweep=_sweep(result, version),
         environment=_environment(result),
         approximations=sorted(each.instruction for each in result.approximations),
-        findings={
-            each.kind: each.severity for each in sorted(result.findings, key=lambda f: f.kind)
-        },
+        findings={f.kind: f.severity for f in sorted(result.findings, key=lambda f: f.kind)},
+        regions={name: _region(row, result.form) for name, row in rows.items()},
     )
-    entry.regions = {name: _region(row) for name, row in rows.items()}
-    return Measured(result, entry, rows, {(row["region"], row["fault"]): row for row in faults})
+    return MeasuredCase(result, entry, rows, {(row["region"], row["fault"]): row for row in faults})
 
 
-def of_run(run: Run, witnesses: bool = True) -> Iterator[Measured]:
-    regions, faults = (
-        by_case(run.rows(t) if wanted else [])
-        for t, wanted in (("regions", True), ("faults", witnesses))
-    )
+def of_run(run: Run, witnesses: bool = True) -> Iterator[MeasuredCase]:
+    regions, faults = by_case(run.rows("regions")), by_case(run.rows("faults") if witnesses else [])
     version = run.document.environment.get("standard_sweep_version")
     for result in run.results:
-        key = key_of(result)
+        key = result.key
         yield measured(result, version, regions.get(key, ()), faults.get(key, ()))
 
 
@@ -119,12 +116,11 @@ def by_case(rows: Iterable[Row]) -> dict[Key, list[Row]]:
 
 
 def _sweep(result: Result, version: Any) -> str:
-    parts = [
-        f"{result.sweep} v{version}" if result.sweep in ("standard", "search") else result.sweep
-    ]
-    if result.exhaustive and result.sweep in sweeps.SWEEPS:
+    sampled = result.sweep in ("standard", "search")
+    parts = [f"{result.sweep} v{version}" if sampled else result.sweep]
+    if result.exhaustive and result.sweep in SWEEPS:
         parts = ["every input"]
-    if interval := sweeps.parse_range(result.range):
+    if interval := parse_range(result.range):
         parts.append("in {!r}:{!r}".format(*interval))
     if result.inputs_sha256:
         parts.append(f"with inputs {result.inputs_sha256[:12]}")
@@ -136,6 +132,7 @@ def _environment(result: Result) -> dict[str, str]:
         **result.versions,
         "flags": " ".join(result.flags),
         "signature": result.signature,
+        "subject": result.named_subject,
         "source": (result.source_sha256 or "")[:12],
         "included source": (result.includes_sha256 or "")[:12],
         "function's source": (result.function_sha256 or "")[:12],
@@ -143,7 +140,7 @@ def _environment(result: Result) -> dict[str, str]:
     return {name: facts[name] or "" for name in sorted(facts) if facts[name]}
 
 
-def _region(row: Row) -> Region:
+def _region(row: Row, form: Form) -> Region:
     faults = {name: int(row[name]) for name in FAULTS if row[name]}
     counts = int(row["inputs"]), int(row["misrounded"])
     if not row["measured"]:
@@ -151,18 +148,10 @@ def _region(row: Row) -> Region:
     ulp, mean, scaled, absolute = (
         min(float(f"{row[name]:.{DIGITS}g}"), 1.797e308) for name in FIGURES
     )
-    return Region(
-        *counts,
-        ulp,
-        mean,
-        scaled,
-        absolute,
-        ",".join(map(short_hex, inputs(row, "worst_"))),
-        faults,
-    )
+    worst = ",".join(map(short_hex, point_of(row, form, "worst_")))
+    return Region(*counts, ulp, mean, scaled, absolute, worst, faults)
 
 
-def inputs(row: Row, prefix: str = "") -> list[float]:
-    """A table's missing x2 is null or NaN."""
-    x, x2 = (math.nan if row[prefix + name] is None else row[prefix + name] for name in ("x", "x2"))
-    return [x] if math.isnan(x2) else [x, x2]
+def point_of(row: Row, form: Form, prefix: str = "") -> list[float]:
+    """The inputs in a row of a stored table, where a NaN may have become a null."""
+    return [math.nan if (x := row[prefix + name]) is None else x for name in form.arguments]

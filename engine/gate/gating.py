@@ -1,21 +1,25 @@
 """A suite against its baseline, and a new baseline from a suite."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ulpwatch.engine import audit, environment, runner
+import numpy as np
+
+from ulpwatch.engine import audit
+from ulpwatch.engine.execution import environment, runner
+from ulpwatch.engine.execution.settings import Settings
 from ulpwatch.engine.gate import baseline, compare
-from ulpwatch.engine.gate.checks import Check, Checked, measure
-from ulpwatch.engine.gate.entries import Entry, Key
+from ulpwatch.engine.gate.checks import Check, CheckResult, measure
+from ulpwatch.engine.gate.entries import Entry
 from ulpwatch.engine.gate.verdict import CaseVerdict, Verdict
-from ulpwatch.engine.settings import Settings
-from ulpwatch.engine.store import Run, Store
+from ulpwatch.engine.model.case import Key
+from ulpwatch.engine.storage.store import Run, Store
 from ulpwatch.reference.errors import UsageError
 
 
-class Gated(NamedTuple):
+class GateResult(NamedTuple):
     verdict: Verdict
     run: Run | None = None
     known: Sequence[Entry] = ()  # what the baseline held
@@ -25,62 +29,75 @@ def beside(suite: Path) -> Path:
     return suite.with_suffix(".baseline.json")
 
 
-def judge(
-    checks: Sequence[Check],
-    known: Sequence[Entry],
-    settings: Settings,
-    progress: runner.Progress | None = None,
-) -> tuple[list[Checked], list[CaseVerdict]]:
-    done = measure(_fixed(checks, _recalled(checks, known, settings)), settings, progress)
-    return done, [compare.case(each.measured, known, each.terms, each.over) for each in done]
+@dataclass(frozen=True)
+class Gate:
+    settings: Settings
+    labels: dict[str, str] = field(default_factory=dict)  # of the run that it stores
+    progress: runner.Progress | None = None
+
+    def judge(self, checks: Sequence[Check], known: list[Entry]) -> dict[CheckResult, CaseVerdict]:
+        done = self._measure(_fixed(checks, self._recalled(checks, known)))
+        return {each: compare.case(each.measured, known, each.allowances) for each in done}
+
+    def check(self, checks: Sequence[Check], path: Path) -> GateResult:
+        known, store = baseline.read(path), Store(self.settings.store)
+        with store.staging() as staging:
+            done = self.judge(checks, known)
+            gone = compare.vanished(known, {check.case.key for check in checks})
+            verdict = _verdict(path, [*done.values(), *gone])
+            run = _record(store, staging, done, self.labels | {"gate": verdict.status})
+        return GateResult(verdict.model_copy(update={"run": run.id}), run, known)
+
+    def update(self, checks: Sequence[Check], path: Path) -> GateResult:
+        """Write a new baseline, unless a case is in error. The verdict tells what it accepts."""
+        keys, store = {check.case.key for check in checks}, Store(self.settings.store)
+        known = [e for e in (baseline.read(path) if path.exists() else []) if e.key in keys]
+        with store.staging() as staging:
+            replays = self._searched(checks)
+            done = self._measure(_fixed(checks, replays))
+            run = _record(store, staging, done, self.labels)
+        verdict = _verdict(path, [_accepted(each, known) for each in done])
+        if verdict.status != "error":
+            fresh = [each.measured.entry for each in done]
+            fresh = [e.model_copy(update={"replay": replays.get(e.key, [])}) for e in fresh]
+            taken = {(e.key, device) for e in fresh for device in (e.device, e.place)}
+            baseline.write(path, [*fresh, *(e for e in known if (e.key, e.device) not in taken)])
+        return GateResult(verdict.model_copy(update={"run": run.id}), run, known)
+
+    def _measure(self, checks: Sequence[Check]) -> list[CheckResult]:
+        return measure(checks, self.settings, self.progress)
+
+    def _recalled(self, checks: Sequence[Check], known: Sequence[Entry]) -> dict[Key, list[str]]:
+        """The inputs to replay for each search. A run of one input tells which device's apply."""
+        replays, unsure = {}, []
+        for case in (check.case for check in checks if check.case.budget):
+            recorded = [each for each in known if each.key == case.key]
+            if len(recorded) == 1:
+                replays[case.key] = recorded[0].replay
+            elif recorded:
+                x = float(case.fmt.at(np.array([case.axis.first + case.axis.size // 2]))[0]).hex()
+                unsure.append(Check(case._replace(range=f"{x}:{x}", diagnose=False, against=None)))
+        here = {(e.measured.entry.key, e.measured.entry.device) for e in self._measure(unsure)}
+        return replays | {e.key: e.replay for e in known if (e.key, e.device) in here}
+
+    def _searched(self, checks: Sequence[Check]) -> dict[Key, list[str]]:
+        bare = (Check(c.case._replace(diagnose=False, against=None), allow=c.allow) for c in checks)
+        found = (each.measured for each in self._measure([c for c in bare if c.case.budget]))
+        return {
+            entry.key: [r.worst for r in entry.regions.values() if r.worst and r.misrounded]
+            for result, entry, *_ in found
+            if not result.exhaustive
+        }
 
 
-def gate(
-    checks: Sequence[Check],
-    path: Path,
-    labels: dict[str, str],
-    settings: Settings,
-    progress: runner.Progress | None = None,
-) -> Gated:
-    known, store = baseline.read(path), Store(settings.store)
-    with store.staging() as staging:
-        done, cases = judge(checks, known, settings, progress)
-        verdict = _verdict(path, cases + compare.vanished(known, {check.key for check in checks}))
-        run = _record(store, staging, done, labels | {"gate": verdict.status})
-    return Gated(verdict.model_copy(update={"run": run.id}), run, known)
-
-
-def update(
-    checks: Sequence[Check],
-    path: Path,
-    labels: dict[str, str],
-    settings: Settings,
-    progress: runner.Progress | None = None,
-) -> Gated:
-    """The verdict tells what the new baseline accepts. With an `error`, none is written."""
-    keys, store = {check.key for check in checks}, Store(settings.store)
-    known = [each for each in (baseline.read(path) if path.exists() else []) if each.key in keys]
-    with store.staging() as staging:
-        replays = _searched(checks, settings, progress)
-        done = measure(_fixed(checks, replays), settings, progress)
-        run = _record(store, staging, done, labels)
-    verdict = _verdict(path, [_accepted(each, known) for each in done])
-    if verdict.status != "error":
-        fresh = [each.measured.entry for each in done]
-        fresh = [each.model_copy(update={"replay": replays.get(each.key, [])}) for each in fresh]
-        taken = {(entry.key, device) for entry in fresh for device in (entry.device, entry.place)}
-        baseline.write(path, [*fresh, *(e for e in known if (e.key, e.device) not in taken)])
-    return Gated(verdict.model_copy(update={"run": run.id}), run, known)
-
-
-def _accepted(done: Checked, known: Sequence[Entry]) -> CaseVerdict:
-    """A case that has figures on this kind of device may not turn unsupported, even here."""
+def _accepted(done: CheckResult, known: Sequence[Entry]) -> CaseVerdict:
+    """A case's verdict in an update. One with figures on this device may not turn unsupported."""
     result, entry = done.measured.result, done.measured.entry
-    case = compare.case(done.measured, known, done.terms, done.over)
+    case = compare.case(done.measured, known, done.allowances)
     had = any(e.fidelity and (e.key, e.place) == (entry.key, entry.place) for e in known)
     if case.status != "unjudged" or result.status == "error" or (result.status != "ok" and had):
         return case
-    case = compare.case(done.measured, [entry], done.terms, done.over)
+    case = compare.case(done.measured, [entry], done.allowances)
     if case.status == "same":
         case.status = "new"
     case.reason = result.reason
@@ -93,63 +110,24 @@ def _verdict(path: Path, cases: list[CaseVerdict]) -> Verdict:
     return Verdict(baseline=str(path), cases=compare.ordered(cases), problem=problem)
 
 
-def _record(store: Store, staging: Path, done: list[Checked], labels: dict[str, str]) -> Run:
-    outcomes = [each.outcome for each in done]
-    return store.commit(
-        audit.staged(
-            store,
-            staging,
-            {},
-            labels,
-            environment.describe(),
-            outcomes,
-            [each.stored for each in done],
-        )
-    )
-
-
-def _recalled(
-    checks: Sequence[Check], known: Sequence[Entry], settings: Settings
-) -> dict[Key, list[str]]:
-    """Each search's inputs. Among several devices, a run of one input tells which this is."""
-    replays, unsure = {}, []
-    for check in (check for check in checks if check.case.budget):
-        case, own = check.case, [each for each in known if each.key == check.key]
-        if len(own) == 1:
-            replays[check.key] = own[0].replay
-        elif own:
-            x = case.axis.value_at(case.fmt, case.axis.size // 2).hex()
-            unsure.append(Check(case._replace(range=f"{x}:{x}", diagnose=False, against=None)))
-    here = {(e.measured.entry.key, e.measured.entry.device) for e in measure(unsure, settings)}
-    return replays | {each.key: each.replay for each in known if (each.key, each.device) in here}
-
-
-def _searched(
-    checks: Sequence[Check], settings: Settings, progress: runner.Progress | None
-) -> dict[Key, list[str]]:
-    searches = [
-        Check(check.case._replace(diagnose=False, against=None), allow=check.allow)
-        for check in checks
-        if check.case.budget
-    ]
-    found = (each.measured for each in measure(searches, settings, progress))
-    return {
-        entry.key: [each.worst for each in entry.regions.values() if each.worst and each.misrounded]
-        for result, entry, *_ in found
-        if not result.exhaustive
-    }
+def _record(
+    store: Store, staging: Path, done: Iterable[CheckResult], labels: dict[str, str]
+) -> Run:
+    cases = [(each.outcome.case, each.stored, each.outcome.bins) for each in done]
+    return store.commit(audit.staged(store, staging, {}, labels, environment.describe(), cases))
 
 
 def _fixed(checks: Sequence[Check], replays: dict[Key, list[str]]) -> list[Check]:
-    """A search gives way to the standard sweep and the worst inputs that it once found."""
+    """Replace each search by the standard sweep and the worst inputs that it once found."""
 
     def fixed(check: Check) -> Check:
-        case, spelt = check.case, replays.get(check.key, [])
+        case, spelt = check.case, replays.get(check.case.key, [])
         if not case.budget:
             return check
-        points = tuple(tuple(map(case.fmt.parse, each.split(","))) for each in spelt)
-        if any(len(point) != case.function.inputs for point in points):
-            raise UsageError(f"The baseline's inputs to replay do not fit {case}.")
+        try:
+            points = tuple(case.function.parse(case.fmt, each) for each in spelt)
+        except UsageError as error:
+            raise UsageError(f"The baseline's inputs do not fit {case}. {error}") from None
         return replace(check, case=case._replace(sweep="standard", budget=0, replay=points))
 
     return list(map(fixed, checks))

@@ -4,25 +4,28 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from ulpwatch.engine.diagnosis.found import gravity
 from ulpwatch.engine.gate.entries import DIGITS, FIGURES, Entry, Region
 from ulpwatch.engine.gate.verdict import CaseStatus, Change, Direction
-from ulpwatch.engine.tally import FAULTS, UNMEASURED
+from ulpwatch.engine.model.parts import severity_rank
+from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
 
 PROBED = ("layout_dependent", "nondeterministic", "unwritten")
 _LAST_DIGIT = 1.5 * 10.0 ** (1 - DIGITS)
-_BLOCK_DOUBT = 1e-4  # ULP. The fast pass over float32 cuts its blocks by the outputs that it sees.
+_BLOCK_ERROR = 1e-4  # ULP. The fast pass over float32 cuts its blocks by the outputs that it sees.
 
 
 @dataclass(frozen=True)
-class Terms:
+class Allowances:
     allow: tuple[str, ...] = ()  # fault classes, and kinds of probe finding
     slack: float = 0.0  # ULP
     ulps: Mapping[str, float] = field(default_factory=dict)  # each region's largest, for the slack
 
 
+STRICT = Allowances()
+
+
 def incomparable(before: Entry, after: Entry) -> str | None:
-    if before.sweep.startswith("search") or after.sweep.startswith("search"):
+    if "search" in (before.sweep_kind, after.sweep_kind):
         return "A search picks its own inputs for each subject, so its figures cannot be compared."
     if before.sweep != after.sweep:
         return f"The inputs differ: {before.sweep} before, and {after.sweep} now."
@@ -30,16 +33,13 @@ def incomparable(before: Entry, after: Entry) -> str | None:
     return None if next(counts) == next(counts) else "The number of inputs in a region differs."
 
 
-def changes(before: Entry, after: Entry, terms: Terms | None = None) -> list[Change]:
-    terms = terms or Terms()
-    by_blocks = after.dtype == "float32" and after.sweep.startswith("every")
-    found = list(_listed(before, after, terms))
+def changes(before: Entry, after: Entry, allowances: Allowances = STRICT) -> list[Change]:
+    by_blocks = after.dtype == "float32" and after.sweep_kind == "every"
+    found = list(_listed(before, after, allowances))
     for name, new in after.regions.items():
         if new != before.regions[name]:
-            found += _region(name, before.regions[name], new, terms, _BLOCK_DOUBT * by_blocks)
-    return sorted(
-        found, key=lambda change: (get_args(Direction).index(change.direction), _rank(change))
-    )
+            found += _region(name, before.regions[name], new, allowances, _BLOCK_ERROR * by_blocks)
+    return sorted(found, key=lambda c: (get_args(Direction).index(c.direction), _rank(c)))
 
 
 def status(found: list[Change]) -> CaseStatus:
@@ -56,50 +56,45 @@ def differences(before: Mapping[str, object], after: Mapping[str, object]) -> li
 
 
 def _rank(change: Change) -> tuple[int, float]:
-    """Findings, then NaNs, then the largest ULP error's growth, and the rest last."""
+    """A sort key: findings, then NaNs, then by growth of the largest ULP error, then the rest."""
     order = ("finding", "approximation", *UNMEASURED, "max_ulp", *FAULTS, *FIGURES, "misrounded")
     sides = [side for side in (change.before, change.after) if isinstance(side, float)]
     ratio = (min(sides) + 1) / (max(sides) + 1) if sides else 0
     return order.index(change.what), ratio
 
 
-def _listed(before: Entry, after: Entry, terms: Terms) -> Iterator[Change]:
+def _listed(before: Entry, after: Entry, allowances: Allowances) -> Iterator[Change]:
     for name in sorted({*before.approximations} ^ {*after.approximations}):
-        new = name in after.approximations
-        yield Change(
-            direction="worse" if new else "better",
-            what="approximation",
-            before=None if new else name,
-            after=name if new else None,
-        )
+        old, new = (name if name in each.approximations else None for each in (before, after))
+        direction: Direction = "worse" if new else "better"
+        yield Change(direction=direction, what="approximation", before=old, after=new)
     for kind in sorted({*before.findings, *after.findings}):
-        old, now = before.findings.get(kind), after.findings.get(kind)
-        if old != now:
-            graver = gravity(now) > gravity(old)
-            gated = kind in PROBED and kind not in terms.allow
-            direction: Direction = "noted" if not gated else "worse" if graver else "better"
-            sides = [each and f"{kind} ({each})" for each in (old, now)]
-            yield Change(direction=direction, what="finding", before=sides[0], after=sides[1])
+        was, now = before.findings.get(kind), after.findings.get(kind)
+        if was != now:
+            graver = severity_rank(now) > severity_rank(was)
+            gated = kind in PROBED and kind not in allowances.allow
+            direction = "noted" if not gated else "worse" if graver else "better"
+            sides = [each and f"{kind} ({each})" for each in (was, now)]
+            yield Change(
+                direction=direction, what="finding", before=sides[0], after=sides[1], finding=kind
+            )
 
 
-def _region(name: str, old: Region, new: Region, terms: Terms, doubt: float) -> Iterator[Change]:
+def _region(
+    name: str, old: Region, new: Region, allowances: Allowances, error_bound: float
+) -> Iterator[Change]:
     def change(what: str, before: float, after: float, excuse: str | None) -> Change:
         direction: Direction = "better" if after < before else "noted" if excuse else "worse"
         remark = excuse if after > before else None
         return Change(
-            direction=direction,
-            what=what,
-            where=name,
-            before=float(before),
-            after=float(after),
-            remark=remark,
+            direction=direction, what=what, where=name, before=before, after=after, remark=remark
         )
 
     def count(region: Region, *classes: str) -> int:
         return sum(region.faults.get(each, 0) for each in {*classes})
 
     # Inputs that had no figure and now have one can raise any figure, and meet any lesser class.
-    hidden = {*UNMEASURED, *terms.allow}
+    hidden = {*UNMEASURED, *allowances.allow}
     mended = (
         "Faults were mended here." if any(count(new, c) < count(old, c) for c in hidden) else None
     )
@@ -111,14 +106,15 @@ def _region(name: str, old: Region, new: Region, terms: Terms, doubt: float) -> 
             continue
         absolute = figure == "max_abs"
         ulp = before / max(old.max_ulp or 0, 0.5) if absolute else 1.0
-        noise = _LAST_DIGIT * max(before, after) + (doubt + 1e-9) * ulp + doubt * before * absolute
+        noise = _LAST_DIGIT * max(before, after) + (error_bound + 1e-9) * ulp
+        noise += error_bound * before * absolute
         if abs(after - before) > noise:
-            room = terms.slack * (terms.ulps.get(name, 0.0) if absolute else 1.0)
+            room = allowances.slack * (allowances.ulps.get(name, 0.0) if absolute else 1.0)
             yield change(
                 figure, before, after, mended or (slack if after - before <= room else None)
             )
     if old.misrounded != new.misrounded:
-        excuse = slack if terms.slack else mended if terms.allow else None
+        excuse = slack if allowances.slack else mended if allowances.allow else None
         yield change("misrounded", old.misrounded, new.misrounded, excuse)
 
     nearer = (new.mean_ulp or 0) < (old.mean_ulp or 0) or new.misrounded < old.misrounded
@@ -127,11 +123,9 @@ def _region(name: str, old: Region, new: Region, terms: Terms, doubt: float) -> 
         if before == after:
             continue
         if fault == "non_monotonic":
-            yield Change(
-                direction="noted", what=fault, where=name, before=float(before), after=float(after)
-            )
+            yield Change(direction="noted", what=fault, where=name, before=before, after=after)
             continue
-        excuse = "Allowed." if fault in terms.allow else None
+        excuse = "Allowed." if fault in allowances.allow else None
         if fault in UNMEASURED:
             if count(new, *UNMEASURED) <= count(old, *UNMEASURED):
                 excuse = excuse or "It takes the place of another fault with no figure."

@@ -1,14 +1,19 @@
 """The one model of a verdict, shared by the gate, `compare`, the REST API and the pages."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, computed_field
 
-from ulpwatch.subjects.base import Fidelity
+from ulpwatch.engine.model.case import Key
+from ulpwatch.kernels.fidelity import Fidelity
 
 Direction = Literal["worse", "noted", "better"]
 CaseStatus = Literal["unjudged", "worse", "better", "new", "same", "skipped"]
-Status = Literal["pass", "fail", "error"]
+GateStatus = Literal["pass", "fail", "error"]
+
+
+def place(device: str, fidelity: Fidelity | None) -> str:
+    return f"{device}, modelled" if fidelity == "modelled" else device
 
 
 class Change(BaseModel):
@@ -20,6 +25,8 @@ class Change(BaseModel):
     witness: str | None = Field(default=None, description="An input, as `explain` takes it")
     command: str | None = None
     remark: str | None = None
+    budget: str | None = Field(default=None, description="The figure or fault that broke a budget")
+    finding: str | None = Field(default=None, description="The kind of finding that changed")
 
 
 class CaseVerdict(BaseModel):
@@ -30,8 +37,14 @@ class CaseVerdict(BaseModel):
     fidelity: Fidelity | None = None
     status: CaseStatus
     reason: str | None = None
+    needs_update: bool = Field(default=False, description="A new baseline would let it be judged")
     changes: list[Change] = Field(default=[], description="The worse ones first")
     environment: list[str] = Field(default=[], description="What differs from the baseline's")
+
+    @classmethod
+    def of(cls, key: Key, status: CaseStatus, reason: str | None, stale: bool = False) -> Self:
+        names: dict[str, Any] = dict(zip(("subject", "function", "dtype"), key, strict=True))
+        return cls(**names, status=status, reason=reason, needs_update=stale)
 
     @property
     def name(self) -> str:
@@ -39,11 +52,12 @@ class CaseVerdict(BaseModel):
 
     @property
     def place(self) -> str:
-        return self.device + ", modelled" * (self.fidelity == "modelled")
+        return place(self.device, self.fidelity)
 
 
 class Verdict(BaseModel):
     baseline: str = Field(description="A file, or a run's id")
+    of_runs: bool = Field(default=False, description="The baseline is a stored run")
     run: str | None = None
     problem: str | None = Field(default=None, description="Why no case could be judged")
     cases: list[CaseVerdict] = []
@@ -51,7 +65,7 @@ class Verdict(BaseModel):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def status(self) -> Status:
+    def status(self) -> GateStatus:
         """A case that could not be judged outranks one that got worse."""
         statuses = {case.status for case in self.cases} - {"skipped"}
         if self.problem or "unjudged" in statuses or not statuses:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ulpwatch.engine.history import database
 from ulpwatch.engine.history.indexing import Indexer
-from ulpwatch.engine.store import Store
+from ulpwatch.engine.storage.store import Store
 from ulpwatch.reference.errors import StoreError
 
 _LONG = 100  # runs: about a second's work

@@ -1,20 +1,21 @@
 """Keeps the index in step with `runs/`, whoever adds or deletes a run."""
 
-import hashlib
 import json
 import sqlite3
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
-from ulpwatch.engine.diagnosis.found import gravity
 from ulpwatch.engine.gate import entries, rules
 from ulpwatch.engine.gate.entries import Entry
 from ulpwatch.engine.gate.verdict import Change
 from ulpwatch.engine.history import database
 from ulpwatch.engine.history.records import Cell
-from ulpwatch.engine.store import Store
+from ulpwatch.engine.model.parts import severity_rank
+from ulpwatch.engine.storage.store import Store
+from ulpwatch.reference import cache as disk
 from ulpwatch.reference.errors import NotFoundError, StoreError
 
 _BATCH = 50  # runs in one transaction
@@ -47,14 +48,9 @@ class Indexer:
         with database.opened(self._store.root) as db:
             stamp = self._store.changed()
             state = stamp, bool(db.execute("SELECT 1 FROM runs LIMIT 1").fetchone())
-            damaged = [
-                row[0]
-                for row in db.execute("SELECT id FROM runs WHERE damage IS NOT NULL LIMIT 20")
-            ]
+            damaged = _ids(db, "WHERE damage IS NOT NULL LIMIT 20")
             if state != self._seen:
-                present = set(self._store.ids())
-                known = {row[0] for row in db.execute("SELECT id FROM runs")}
-                self._pending = sorted(present ^ known)
+                self._pending = sorted({*self._store.ids()} ^ {*_ids(db)})
                 self._seen = state if time.time_ns() - stamp > _SETTLED else None
             # One that was still being copied in may be whole by now.
             batch = [*damaged, *self._pending[-_BATCH:]]
@@ -68,8 +64,7 @@ class Indexer:
 class _Writer:
     def __init__(self, db: sqlite3.Connection, store: Store) -> None:
         self._db, self._store = db, store
-        self._entries: dict[str, Entry] = {}
-        self._changes: dict[tuple[str, str], list[Change]] = {}
+        self._entry, self._compared = cache(self._read_entry), cache(self._compare)
 
     def refresh(self, ids: list[str]) -> None:
         """Forget these runs, add those that exist, and mend all that stood beside them."""
@@ -105,7 +100,7 @@ class _Writer:
             branch=labels.get("branch", ""),
             gate=gate,
             verdict=gate or "first",
-            severity=max(severities, key=gravity, default=None),
+            severity=max(severities, key=severity_rank, default=None),
             words=" ".join([run_id, *names, *(f"{k}={v}" for k, v in labels.items())]).lower(),
             head=run.document.model_dump_json(exclude={"results", "environment"}),
         )
@@ -116,7 +111,7 @@ class _Writer:
             key = entry.model_dump(include={"subject", "function", "dtype", "device", "sweep"})
             key |= {name: labels.get(name, "") for name in ("branch", "repository")}
             text = entry.model_dump_json(exclude={"environment"})
-            series, digest = _hash(json.dumps(key)), _hash(text)
+            series, digest = disk.digest(json.dumps(key)), disk.digest(text)
             whole = not (result.range or result.sweep == "inputs")
             self._insert("series", id=series, whole=whole, **key)
             self._db.executemany(
@@ -125,16 +120,9 @@ class _Writer:
                 [(name, key[name], run_id) for name in database.FILTERS],
             )
             self._insert("entries", digest=digest, entry=text)
-            cell, commit = Cell.of(result).model_dump_json(), labels.get("commit")
-            self._insert(
-                "points",
-                series=series,
-                run=run_id,
-                number=number,
-                commit=commit,
-                cell=cell,
-                digest=digest,
-            )
+            point = {"run": run_id, "number": number, "commit": labels.get("commit")}
+            cell = Cell.of(result).model_dump_json()
+            self._insert("points", series=series, cell=cell, digest=digest, **point)
             added.append(series)
         return added
 
@@ -153,12 +141,8 @@ class _Writer:
             if point["previous"] != previous or point["run"] != run:
                 found = self._compared(before["digest"], point["digest"]) if before else []
                 move = rules.status(found) if before else "first"
-                leading = {
-                    change.where: change for change in found[::-1] if change.direction == move
-                }
-                kept = [
-                    change.model_dump() for change in found if change is leading.get(change.where)
-                ]
+                leading = {c.where: c for c in found[::-1] if c.direction == move}
+                kept = [c.model_dump() for c in found if c is leading.get(c.where)]
                 db.execute(
                     "UPDATE points SET move = ?, previous = ?, changes = ? WHERE "
                     "series = ? AND run = ?",
@@ -208,22 +192,16 @@ class _Writer:
     def _worse(self, before: str, after: str) -> set[str]:
         return {each.where for each in self._compared(before, after) if each.direction == "worse"}
 
-    def _compared(self, before: str, after: str) -> list[Change]:
-        if before != after and (before, after) not in self._changes:
-            old, new = self._entry(before), self._entry(after)
-            self._changes[before, after] = (
-                [] if rules.incomparable(old, new) else rules.changes(old, new)
-            )
-        return self._changes.get((before, after), [])
+    def _compare(self, before: str, after: str) -> list[Change]:
+        if before == after:
+            return []
+        old, new = self._entry(before), self._entry(after)
+        return [] if rules.incomparable(old, new) else rules.changes(old, new)
 
-    def _entry(self, digest: str) -> Entry:
-        if digest not in self._entries:
-            (text,) = self._db.execute(
-                "SELECT entry FROM entries WHERE digest = ?", [digest]
-            ).fetchone()
-            self._entries[digest] = Entry.model_validate_json(text)
-        return self._entries[digest]
+    def _read_entry(self, digest: str) -> Entry:
+        row = self._db.execute("SELECT entry FROM entries WHERE digest = ?", [digest]).fetchone()
+        return Entry.model_validate_json(row[0])
 
 
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def _ids(db: sqlite3.Connection, which: str = "") -> list[str]:
+    return [row[0] for row in db.execute(f"SELECT id FROM runs {which}")]

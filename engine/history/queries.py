@@ -8,8 +8,8 @@ from typing import Any
 from ulpwatch.engine.history import database
 from ulpwatch.engine.history.database import FILTERS
 from ulpwatch.engine.history.indexing import Indexer
-from ulpwatch.engine.history.records import Listing, Point, Series
-from ulpwatch.engine.store import Store
+from ulpwatch.engine.history.records import Listing, Series, TrendPoint
+from ulpwatch.engine.storage.store import Store
 from ulpwatch.reference.errors import NotFoundError
 
 _MOST_CHOICES = 100
@@ -23,26 +23,17 @@ class History:
         wanted = words.lower().split()[:10]
         test, values = _equal({"branch": branch, "verdict": verdict})
         test += " AND instr(words, ?)" * len(wanted)
-        rows = self._rows(
-            f"SELECT * FROM runs WHERE {test} ORDER BY id DESC LIMIT ? OFFSET ?",
-            *values,
-            *wanted,
-            limit,
-            offset,
-        )
+        query = f"SELECT * FROM runs WHERE {test} ORDER BY id DESC LIMIT ? OFFSET ?"
+        rows = self._rows(query, *values, *wanted, limit, offset)
         return [Listing(**{**row, "head": json.loads(row["head"] or "null")}) for row in rows]
 
     def choices(self, column: str) -> list[str]:
         """The most recently used values of one of the `FILTERS`."""
-        rows = self._rows(
-            "SELECT value FROM choices WHERE name = ? AND value != '' ORDER BY last DESC LIMIT ?",
-            column,
-            _MOST_CHOICES,
-        )
-        return sorted(row[0] for row in rows)
+        query = "SELECT value FROM choices WHERE name = ? AND value != '' ORDER BY last DESC"
+        return sorted(row[0] for row in self._rows(f"{query} LIMIT ?", column, _MOST_CHOICES))
 
     def series(self, filters: Mapping[str, str], limit: int, offset: int = 0) -> list[Series]:
-        """Those that stand regressed, then those with a history, the most recent first."""
+        """The series that stand regressed, then those with a history, the most recent first."""
         test, values = _equal({name: filters.get(name, "") for name in FILTERS})
         order = "first_bad IS NULL, runs = 1, last DESC, subject, function, dtype"
         return self._series(f"{test} ORDER BY {order} LIMIT ? OFFSET ?", *values, limit, offset)
@@ -52,16 +43,12 @@ class History:
             return found
         raise NotFoundError(f"There is no trend {series[:80]!r}.")
 
-    def of_run(self, run: str) -> dict[int, tuple[Series, Point]]:
-        """By the case's number in the run."""
-        points = {
-            row["series"]: _point(row)
-            for row in self._rows("SELECT * FROM points WHERE run = ?", run)
-        }
+    def of_run(self, run: str) -> dict[int, tuple[Series, TrendPoint]]:
+        """Each case's series and point, by the case's number in the run."""
+        rows = self._rows("SELECT * FROM points WHERE run = ?", run)
+        points = {row["series"]: _point(row) for row in rows}
         found = self._series("id IN (SELECT series FROM points WHERE run = ?)", run)
-        return {
-            points[each.id].number: (each, points[each.id]) for each in found if each.id in points
-        }
+        return {point.number: (each, point) for each in found if (point := points.get(each.id))}
 
     def leaders(self, branch: str, limit: int) -> list[Series]:
         """The latest audit over all inputs of each case on each device."""
@@ -74,15 +61,10 @@ class History:
             f"id IN (SELECT id FROM ({latest})) ORDER BY last DESC LIMIT ?", *values, limit
         )
 
-    def points(self, series: str, limit: int, until: str = "") -> list[Point]:
-        """The last ones up to a run, oldest first."""
-        rows = self._rows(
-            "SELECT * FROM points WHERE series = ? AND run <= ? ORDER BY run DESC LIMIT ?",
-            series,
-            until or "~",
-            limit,
-        )
-        return [_point(row) for row in rows[::-1]]
+    def points(self, series: str, limit: int, until: str = "") -> list[TrendPoint]:
+        """The last points of a series up to a run, oldest first."""
+        query = "SELECT * FROM points WHERE series = ? AND run <= ? ORDER BY run DESC LIMIT ?"
+        return [_point(row) for row in self._rows(query, series, until or "~", limit)[::-1]]
 
     def region_maxima(self, digests: Sequence[str], region: str) -> list[float | None]:
         """One region's largest ULP error in each of these entries."""
@@ -98,21 +80,14 @@ class History:
         with database.opened(self.store.root) as db, db:
             db.execute("BEGIN")
 
-            def point(series: str, run: str | None) -> Point | None:
-                row = db.execute(
-                    "SELECT * FROM points WHERE series = ? AND run = ?", [series, run]
-                ).fetchone()
+            def point(series: sqlite3.Row, column: str) -> TrendPoint | None:
+                query = "SELECT * FROM points WHERE series = ? AND run = ?"
+                row = db.execute(query, [series["id"], series[column]]).fetchone()
                 return _point(row) if row else None
 
-            return [
-                Series(
-                    **{
-                        **row,
-                        **{name: point(row["id"], row[name]) for name in ("last", "first_bad")},
-                    }
-                )
-                for row in db.execute(f"SELECT * FROM series WHERE {clause}", values).fetchall()
-            ]
+            rows = db.execute(f"SELECT * FROM series WHERE {clause}", values).fetchall()
+            ends = [{name: point(row, name) for name in ("last", "first_bad")} for row in rows]
+            return [Series(**{**row, **both}) for row, both in zip(rows, ends, strict=True)]
 
     def _rows(self, statement: str, *values: Any) -> list[sqlite3.Row]:
         with database.opened(self.store.root) as db:
@@ -124,5 +99,5 @@ def _equal(columns: Mapping[str, str]) -> tuple[str, list[str]]:
     return " AND ".join(["1", *(f"{name} = ?" for name in given)]), [*given.values()]
 
 
-def _point(row: sqlite3.Row) -> Point:
-    return Point(**{**row, **{name: json.loads(row[name]) for name in ("cell", "changes")}})
+def _point(row: sqlite3.Row) -> TrendPoint:
+    return TrendPoint(**{**row, **{name: json.loads(row[name]) for name in ("cell", "changes")}})

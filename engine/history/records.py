@@ -4,11 +4,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from ulpwatch.engine.cases import Status
-from ulpwatch.engine.diagnosis.found import Severity
+from ulpwatch.engine.gate import verdict
 from ulpwatch.engine.gate.verdict import Change
-from ulpwatch.engine.models import Result, RunHead
-from ulpwatch.subjects.base import Fidelity
+from ulpwatch.engine.model.parts import Severity, Status
+from ulpwatch.engine.model.result import Result, RunHead
+from ulpwatch.kernels.fidelity import Fidelity
 
 Move = Literal["first", "same", "better", "worse"]
 
@@ -34,7 +34,7 @@ class Cell(BaseModel):
         )
 
 
-class Point(BaseModel):
+class TrendPoint(BaseModel):
     """One case of one run, and how it stands to the one before it in its series."""
 
     series: str
@@ -60,12 +60,12 @@ class Series(BaseModel):
     branch: str
     repository: str
     runs: int
-    last: Point
-    first_bad: Point | None  # the earliest regression that the last run still has
+    last: TrendPoint
+    first_bad: TrendPoint | None  # the earliest regression that the last run still has
 
     @property
     def place(self) -> str:
-        return self.device + ", modelled" * (self.last.cell.fidelity == "modelled")
+        return verdict.place(self.device, self.last.cell.fidelity)
 
 
 class Listing(BaseModel):

@@ -1,9 +1,12 @@
-"""Runs a PTX kernel on the CPU: its real entry, compiled through LLVM."""
+"""Runs a PTX kernel on the CPU, so that its arithmetic can be audited with no GPU.
+
+`ptx` reads the text, and `lowering` turns the real entry into LLVM IR, one instruction at a time by
+the rules in `floats` and `integers`. LLVM compiles that for this processor, and the code is cached.
+"""
 
 import ctypes
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -44,9 +47,9 @@ class Emulated:
     def __init__(self, text: str, entry: str) -> None:
         module = ptx.parse(text)
         self.approximations = modelling.approximations(list(module.reachable(entry).values()))
-        sources = disk.source_digest(*sorted(Path(__file__).parent.glob("*.py")))
+        sources = disk.module_digest(__name__)
         key = disk.digest(text, entry, sources, llvmlite.__version__, *_processor())
-        code = disk.remembered(f"emulated-{key}", lambda: _object_code(module, entry))
+        code = disk.cached_bytes(f"emulated-{key}", lambda: _object_code(module, entry))
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), host_machine())
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

@@ -12,16 +12,16 @@ from typing import Any
 
 from llvmlite import ir
 
-from ulpwatch.kernels.emulator import forms
-from ulpwatch.kernels.emulator.forms import DOUBLE, Form, Value, intrinsic, lanewise, rule, width
-from ulpwatch.kernels.emulator.rounding import (
-    TO_WHOLE,
-    clamped,
-    directed,
-    flushed,
-    narrowed,
-    odd_sum,
-    widened,
+from ulpwatch.kernels.emulator import rounding, rules
+from ulpwatch.kernels.emulator.rounding import TO_WHOLE, clamped, flushed, narrowed, widened
+from ulpwatch.kernels.emulator.rules import (
+    DOUBLE,
+    Operation,
+    Value,
+    intrinsic,
+    lanewise,
+    rule,
+    width,
 )
 from ulpwatch.reference import formats
 
@@ -31,7 +31,7 @@ _ARITY = {"fma": 3, "mad": 3, "sqrt": 1, "rcp": 1, "neg": 1, "abs": 1}
 
 def floating(
     kind: str, count: int, modifiers: str, step: Callable[..., Value], mode: str | None = None
-) -> Form:
+) -> Operation:
     """`step` between the modifiers. Given a mode, it works in float64 and is then rounded so."""
     flush = "ftz" in modifiers
     mode = mode or (None if kind in ("f32", "f64") else "rn")
@@ -42,7 +42,7 @@ def floating(
         y = clamped(builder, step(builder, *sources), modifiers)
         return flushed(builder, kind, narrowed(builder, kind, y, mode) if mode else y, flush)
 
-    return Form(kind, (kind,) * count, emit)
+    return Operation(kind, (kind,) * count, emit)
 
 
 def _operate(name: str, builder: Any, *values: Value) -> Value:
@@ -56,18 +56,19 @@ def _operate(name: str, builder: Any, *values: Value) -> Value:
 @rule(rf"(add|sub|mul)(?:.{_MODE})?((?:.ftz)?(?:.sat)?).{_ANY}(x2)?(?<!f32x2)")
 @rule(rf"(fma|mad).{_MODE}((?:.ftz)?(?:.sat|.relu)?).{_ANY}(x2)?(?<!f32x2)")
 @rule(rf"(div|sqrt|rcp).{_MODE}(.ftz|).(f32|f64)()")
-def _arithmetic(name: str, mode: str | None, modifiers: str, kind: str, packed: str) -> Form:
+def _arithmetic(name: str, mode: str | None, modifiers: str, kind: str, packed: str) -> Operation:
     count, way = _ARITY.get(name, 2), mode or "rn"
 
     def natively(builder: Any, *values: Value) -> Value:
-        return directed(builder, way, partial(_operate, name, builder), *values)
+        return rounding.directed(builder, way, partial(_operate, name, builder), *values)
 
     def in_float64(builder: Any, a: Value, *more: Value) -> Value:
         # A product is exact. A quotient or root that is inexact is far from every short number.
         if name in ("add", "sub"):
-            return odd_sum(builder, a, builder.fneg(*more) if name == "sub" else more[0], way)
+            b = builder.fneg(*more) if name == "sub" else more[0]
+            return rounding.odd_sum(builder, a, b, way)
         if count == 3:
-            return odd_sum(builder, builder.fmul(a, more[0]), more[1], way)
+            return rounding.odd_sum(builder, builder.fmul(a, more[0]), more[1], way)
         return _operate(name, builder, a, *more)
 
     if kind == "f64" or (kind, way) == ("f32", "rn"):
@@ -76,17 +77,17 @@ def _arithmetic(name: str, mode: str | None, modifiers: str, kind: str, packed: 
 
 
 @rule(rf"(neg|abs)(.ftz|).{_ANY}(x2)?")
-def _sign(name: str, modifiers: str, kind: str, packed: str) -> Form:
+def _sign(name: str, modifiers: str, kind: str, packed: str) -> Operation:
     return lanewise(floating(kind, 1, modifiers, partial(_operate, name)), packed)
 
 
 @rule(r"copysign.(f32|f64)")
-def _copy_sign(kind: str) -> Form:
-    return Form(kind, (kind, kind), lambda ir, sign, size: intrinsic(ir, "copysign", size, sign))
+def _copy_sign(kind: str) -> Operation:
+    return Operation(kind, (kind, kind), lambda ir, sign, x: intrinsic(ir, "copysign", x, sign))
 
 
 @rule(rf"(min|max)(.ftz|)(.NaN)?.{_ANY}(x2)?")
-def _extreme(name: str, modifiers: str, keep_nan: str | None, kind: str, packed: str) -> Form:
+def _extreme(name: str, modifiers: str, keep_nan: str | None, kind: str, packed: str) -> Operation:
     def step(builder: Any, a: Value, b: Value) -> Value:
         if not keep_nan:
             a = builder.select(builder.fcmp_unordered("uno", a, a), b, a)
@@ -97,8 +98,8 @@ def _extreme(name: str, modifiers: str, keep_nan: str | None, kind: str, packed:
 
 
 @rule(rf"setp.((?:eq|ne|lt|le|gt|ge)u?|num|nan)(.ftz|).{_ANY}")
-def _compare(name: str, flush: str, kind: str) -> Form:
-    relation = {"num": "ord", "nan": "uno"}.get(name) or forms.RELATIONS[name[:2]]
+def _compare(name: str, flush: str, kind: str) -> Operation:
+    relation = {"num": "ord", "nan": "uno"}.get(name) or rules.RELATIONS[name[:2]]
 
     def emit(builder: Any, *values: Value) -> Value:
         sources = [flushed(builder, kind, value, flush) for value in values]
@@ -106,11 +107,11 @@ def _compare(name: str, flush: str, kind: str) -> Form:
         compare = builder.fcmp_unordered if name.endswith("u") else builder.fcmp_ordered
         return compare(relation, *sources)
 
-    return Form("pred", (kind, kind), emit)
+    return Operation("pred", (kind, kind), emit)
 
 
 @rule(r"testp.(finite|infinite|number|notanumber|subnormal).(f32|f64)")
-def _test(name: str, kind: str) -> Form:
+def _test(name: str, kind: str) -> Operation:
     def emit(builder: Any, a: Value) -> Value:
         size = intrinsic(builder, "fabs", a)
         if name == "subnormal":
@@ -119,11 +120,13 @@ def _test(name: str, kind: str) -> Form:
         relation = {"finite": "<", "infinite": "==", "number": "ord", "notanumber": "uno"}[name]
         return builder.fcmp_ordered(relation, size, a.type(math.inf))
 
-    return Form("pred", (kind,), emit)
+    return Operation("pred", (kind,), emit)
 
 
 @rule(rf"cvt(?:.{_MODE}(i)?)?((?:.ftz|.sat|.relu|.satfinite)*).{_ANY}.{_ANY}")
-def _convert(mode: str | None, whole: str | None, modifiers: str, result: str, kind: str) -> Form:
+def _convert(
+    mode: str | None, whole: str | None, modifiers: str, result: str, kind: str
+) -> Operation:
     flush = "ftz" in modifiers  # it applies to float32 alone
 
     def emit(builder: Any, a: Value) -> Value:
@@ -133,38 +136,42 @@ def _convert(mode: str | None, whole: str | None, modifiers: str, result: str, k
         y = narrowed(builder, result, clamped(builder, x, modifiers), way, "satfinite" in modifiers)
         return flushed(builder, result, y, flush and result == "f32")
 
-    return Form(result, (kind,), emit)
+    return Operation(result, (kind,), emit)
 
 
 @rule(r"cvt.(r[nz])((?:.relu|.satfinite)*).(b?f16|e4m3|e5m2)x2.f32")
-def _convert_pair(mode: str, modifiers: str, result: str) -> Form:
+def _convert_pair(mode: str, modifiers: str, result: str) -> Operation:
     one = _convert(mode, None, modifiers, result, "f32").emit
-    return Form(
-        f"{result}x2", ("f32", "f32"), lambda ir, a, b: forms.pack(ir, [one(ir, b), one(ir, a)])
+    return Operation(
+        f"{result}x2",
+        ("f32", "f32"),
+        lambda ir, a, b: rules.pack(ir, [one(ir, b), one(ir, a)]),
     )
 
 
 @rule(r"cvt.rn((?:.relu|.satfinite)*).(e4m3|e5m2)x2.(b?f16)x2")
 @rule(r"cvt.rn(.relu|).(f16)x2.(e4m3|e5m2)x2")
-def _convert_packed(modifiers: str, result: str, kind: str) -> Form:
+def _convert_packed(modifiers: str, result: str, kind: str) -> Operation:
     return lanewise(_convert("rn", None, modifiers, result, kind), "x2")
 
 
 @rule(rf"cvt.{_MODE}(?:.ftz)?(.sat|).(f32|f64|f16).{_INT}")
 @rule(rf"cvt.{_MODE}().(bf16).([su](?:8|16|32))")
-def _from_integer(mode: str, modifiers: str, result: str, kind: str) -> Form:
+def _from_integer(mode: str, modifiers: str, result: str, kind: str) -> Operation:
     def emit(builder: Any, a: Value) -> Value:
         convert = builder.sitofp if kind[0] == "s" else builder.uitofp
         if width(result) == 16:  # float64 holds every integer that does not overflow
             return narrowed(builder, result, clamped(builder, convert(a, DOUBLE), modifiers), mode)
-        y = directed(builder, mode, lambda value: convert(value, forms.llvm_type(result)), a)
+        y = rounding.directed(
+            builder, mode, lambda value: convert(value, rules.llvm_type(result)), a
+        )
         return clamped(builder, y, modifiers)
 
-    return Form(result, (kind,), emit)
+    return Operation(result, (kind,), emit)
 
 
 @rule(rf"cvt.{_MODE}i(.ftz|)(?:.sat)?.{_INT}.{_ANY}")
-def _to_integer(mode: str, flush: str, result: str, kind: str) -> Form:
+def _to_integer(mode: str, flush: str, result: str, kind: str) -> Operation:
     target = ir.IntType(width(result))
     for_nan = 2 ** (target.width - 1) if kind == "f64" or target.width == 64 else 0
 
@@ -175,4 +182,4 @@ def _to_integer(mode: str, flush: str, result: str, kind: str) -> Form:
         y = builder.call(saturate, [intrinsic(builder, TO_WHOLE[mode], x)])
         return builder.select(builder.fcmp_unordered("uno", x, x), target(for_nan), y)
 
-    return Form(result, (kind,), emit)
+    return Operation(result, (kind,), emit)

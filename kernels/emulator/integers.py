@@ -5,41 +5,41 @@ from typing import Any
 
 from llvmlite import ir
 
-from ulpwatch.kernels.emulator import forms
-from ulpwatch.kernels.emulator.forms import Form, Value, intrinsic, resize, rule, width
+from ulpwatch.kernels.emulator import rules
 from ulpwatch.kernels.emulator.rounding import narrowed
+from ulpwatch.kernels.emulator.rules import Operation, Value, intrinsic, resize, rule, width
 
 _INT, _BITS = r"([su](?:16|32|64))", r"(b(?:16|32|64))"
 _UNSIGNED = {"lo": "<", "ls": "<=", "hi": ">", "hs": ">="}
 
 
 @rule(r"(neg|abs).(s16|s32|s64)")
-def _sign(name: str, kind: str) -> Form:
+def _sign(name: str, kind: str) -> Operation:
     def emit(builder: Any, a: Value) -> Value:
         return builder.neg(a) if name == "neg" else intrinsic(builder, "smax", a, builder.neg(a))
 
-    return Form(kind, (kind,), emit)
+    return Operation(kind, (kind,), emit)
 
 
 @rule(r"(add|sub).sat.s32")
-def _saturating(name: str) -> Form:
-    return Form("s32", ("s32",) * 2, lambda ir, a, b: intrinsic(ir, f"s{name}.sat", a, b))
+def _saturating(name: str) -> Operation:
+    return Operation("s32", ("s32",) * 2, lambda ir, a, b: intrinsic(ir, f"s{name}.sat", a, b))
 
 
 @rule(rf"(add|sub).{_INT}")
 @rule(r"(and|or|xor).(b16|b32|b64|pred)")
-def _wrapping(name: str, kind: str) -> Form:
+def _wrapping(name: str, kind: str) -> Operation:
     method = f"{name}_" if name in ("and", "or") else name
-    return Form(kind, (kind, kind), lambda builder, a, b: getattr(builder, method)(a, b))
+    return Operation(kind, (kind, kind), lambda builder, a, b: getattr(builder, method)(a, b))
 
 
 @rule(r"not.(b16|b32|b64|pred)")
-def _not(kind: str) -> Form:
-    return Form(kind, (kind,), lambda builder, a: builder.not_(a))
+def _not(kind: str) -> Operation:
+    return Operation(kind, (kind,), lambda builder, a: builder.not_(a))
 
 
 @rule(rf"(mul|mad).(lo|hi|wide).{_INT}")
-def _multiply(name: str, part: str, kind: str) -> Form:
+def _multiply(name: str, part: str, kind: str) -> Operation:
     bits = width(kind)
     result = f"{kind[0]}{2 * bits}" if part == "wide" else kind
 
@@ -50,11 +50,11 @@ def _multiply(name: str, part: str, kind: str) -> Form:
         product = resize(builder, product, width(result))
         return builder.add(product, *addend) if addend else product
 
-    return Form(result, (kind, kind, result)[: 3 if name == "mad" else 2], emit)
+    return Operation(result, (kind, kind, result)[: 3 if name == "mad" else 2], emit)
 
 
 @rule(rf"(div|rem).{_INT}")
-def _divide(name: str, kind: str) -> Form:
+def _divide(name: str, kind: str) -> Operation:
     def emit(builder: Any, a: Value, b: Value) -> Value:
         # By zero, or on overflow, a GPU gives an unspecified value; a CPU would stop the process.
         fatal = builder.icmp_signed("==", b, b.type(0))
@@ -65,12 +65,12 @@ def _divide(name: str, kind: str) -> Form:
             )
         return getattr(builder, kind[0] + name)(a, builder.select(fatal, b.type(1), b))
 
-    return Form(kind, (kind, kind), emit)
+    return Operation(kind, (kind, kind), emit)
 
 
 @rule(rf"(min|max).{_INT}")
-def _extreme(name: str, kind: str) -> Form:
-    return Form(kind, (kind, kind), lambda builder, a, b: intrinsic(builder, kind[0] + name, a, b))
+def _extreme(name: str, kind: str) -> Operation:
+    return Operation(kind, (kind, kind), lambda ir, a, b: intrinsic(ir, kind[0] + name, a, b))
 
 
 def _shifted(builder: Any, direction: str, value: Value, count: Value) -> Value:
@@ -80,15 +80,14 @@ def _shifted(builder: Any, direction: str, value: Value, count: Value) -> Value:
     result = getattr(builder, direction)(value, most)
     if direction == "ashr":
         return result
-    return builder.select(
-        builder.icmp_unsigned("<", count, count.type(bits)), result, value.type(0)
-    )
+    within = builder.icmp_unsigned("<", count, count.type(bits))
+    return builder.select(within, result, value.type(0))
 
 
 @rule(r"(shl|shr).([bsu](?:16|32|64))")
-def _shift(name: str, kind: str) -> Form:
+def _shift(name: str, kind: str) -> Operation:
     direction = "shl" if name == "shl" else "ashr" if kind[0] == "s" else "lshr"
-    return Form(kind, (kind, "u32"), lambda builder, a, n: _shifted(builder, direction, a, n))
+    return Operation(kind, (kind, "u32"), lambda builder, a, n: _shifted(builder, direction, a, n))
 
 
 def _field_mask(builder: Any, kind: Any, length: Value) -> Value:
@@ -96,16 +95,16 @@ def _field_mask(builder: Any, kind: Any, length: Value) -> Value:
 
 
 @rule(r"bfe.(u32|u64)")
-def _extract_field(kind: str) -> Form:
+def _extract_field(kind: str) -> Operation:
     def emit(builder: Any, a: Value, start: Value, length: Value) -> Value:
         moved = _shifted(builder, "lshr", a, builder.and_(start, start.type(255)))
         return builder.and_(moved, _field_mask(builder, a.type, length))
 
-    return Form(kind, (kind, "u32", "u32"), emit)
+    return Operation(kind, (kind, "u32", "u32"), emit)
 
 
 @rule(r"bfi.(b32|b64)")
-def _insert_field(kind: str) -> Form:
+def _insert_field(kind: str) -> Operation:
     def emit(builder: Any, field: Value, base: Value, start: Value, length: Value) -> Value:
         mask, moved = (
             _shifted(builder, "shl", value, builder.and_(start, start.type(255)))
@@ -113,11 +112,11 @@ def _insert_field(kind: str) -> Form:
         )
         return builder.or_(builder.and_(moved, mask), builder.and_(base, builder.not_(mask)))
 
-    return Form(kind, (kind, kind, "u32", "u32"), emit)
+    return Operation(kind, (kind, kind, "u32", "u32"), emit)
 
 
 @rule(r"prmt.b32")
-def _permute() -> Form:
+def _permute() -> Operation:
     def emit(builder: Any, a: Value, b: Value, selectors: Value) -> Value:
         word, long = a.type, ir.IntType(64)
         source = builder.or_(builder.zext(a, long), builder.shl(builder.zext(b, long), long(32)))
@@ -131,21 +130,21 @@ def _permute() -> Form:
             result = builder.or_(result, builder.shl(builder.zext(byte, word), word(8 * place)))
         return result
 
-    return Form("b32", ("b32",) * 3, emit)
+    return Operation("b32", ("b32",) * 3, emit)
 
 
 @rule(r"selp.([bsu](?:16|32|64)|f32|f64)")
-def _select(kind: str) -> Form:
-    return Form(kind, (kind, kind, "pred"), lambda builder, a, b, p: builder.select(p, a, b))
+def _select(kind: str) -> Operation:
+    return Operation(kind, (kind, kind, "pred"), lambda builder, a, b, p: builder.select(p, a, b))
 
 
-def with_carry(opcode: str) -> Form | None:
-    """The form takes the carry as one more source, and gives it back in its result's upper half."""
+def with_carry(opcode: str) -> Operation | None:
+    """An operation that takes the carry as one more source, and returns it in the upper half."""
     found = re.fullmatch(r"(add|sub|mad)(c?)(\.lo|\.hi|)(?:\.cc)?\.([su](?:32|64))", opcode)
     if not (found and (found[2] or ".cc" in opcode)):
         return None
     name, carried, part, kind = found.groups()
-    bits, product = width(kind), forms.form_of(f"mul{part}.{kind}")
+    bits, product = width(kind), rules.operation_of(f"mul{part}.{kind}")
 
     def emit(builder: Any, *values: Value) -> Value:
         terms = [product.emit(builder, *values[:2]), *values[2:]] if product else values
@@ -154,11 +153,11 @@ def with_carry(opcode: str) -> Form | None:
         total = step(step(a, b), carry) if carried else step(a, b)
         return builder.and_(total, total.type(2 ** (bits + 1) - 1))
 
-    return Form(f"b{2 * bits}", (kind,) * (4 if product else 3), emit)
+    return Operation(f"b{2 * bits}", (kind,) * (4 if product else 3), emit)
 
 
 @rule(r"lop3.b32")
-def _any_logic() -> Form:
+def _any_logic() -> Operation:
     def emit(builder: Any, a: Value, b: Value, c: Value, table: Value) -> Value:
         result = a.type(0)
         for row in range(8):
@@ -168,32 +167,32 @@ def _any_logic() -> Form:
             result = builder.or_(result, term)
         return result
 
-    return Form("b32", ("b32",) * 4, emit)
+    return Operation("b32", ("b32",) * 4, emit)
 
 
 @rule(r"shf.(l|r).(wrap|clamp).b32")
-def _funnel(direction: str, excess: str) -> Form:
+def _funnel(direction: str, excess: str) -> Operation:
     def emit(builder: Any, low: Value, high: Value, count: Value) -> Value:
         clamped = intrinsic(builder, "umin", count, count.type(32))
         count = clamped if excess == "clamp" else builder.and_(count, count.type(31))
         shift = builder.shl if direction == "l" else builder.lshr
-        moved = shift(forms.pack(builder, [low, high]), resize(builder, count, 64))
-        return forms.unpack(builder, moved, 2)[direction == "l"]
+        moved = shift(rules.pack(builder, [low, high]), resize(builder, count, 64))
+        return rules.unpack(builder, moved, 2)[direction == "l"]
 
-    return Form("b32", ("b32",) * 3, emit)
+    return Operation("b32", ("b32",) * 3, emit)
 
 
 @rule(r"(popc|clz).(b32|b64)")
-def _count_bits(name: str, kind: str) -> Form:
+def _count_bits(name: str, kind: str) -> Operation:
     def emit(builder: Any, a: Value) -> Value:
         count = builder.ctpop(a) if name == "popc" else builder.ctlz(a, ir.IntType(1)(0))
         return resize(builder, count, 32)
 
-    return Form("u32", (kind,), emit)
+    return Operation("u32", (kind,), emit)
 
 
 @rule(r"cvt(.sat)?.([su](?:8|16|32|64)).([su](?:8|16|32|64))")
-def _convert(saturate: str | None, result: str, kind: str) -> Form:
+def _convert(saturate: str | None, result: str, kind: str) -> Operation:
     def emit(builder: Any, a: Value) -> Value:
         if saturate:
             a, top = resize(builder, a, 128, kind[0] == "s"), width(result) - (result[0] == "s")
@@ -201,23 +200,23 @@ def _convert(saturate: str | None, result: str, kind: str) -> Form:
             a = intrinsic(builder, "smin", a, a.type(2**top - 1))
         return resize(builder, a, width(result), kind[0] == "s")
 
-    return Form(result, (kind,), emit)
+    return Operation(result, (kind,), emit)
 
 
 @rule(rf"setp.(eq|ne|lt|le|gt|ge).{_INT}")
 @rule(r"setp.(lo|ls|hi|hs).(u16|u32|u64)")
 @rule(rf"setp.(eq|ne).{_BITS}")
-def _compare(name: str, kind: str) -> Form:
+def _compare(name: str, kind: str) -> Operation:
     method = "icmp_signed" if kind[0] == "s" else "icmp_unsigned"
-    relation = (forms.RELATIONS | _UNSIGNED)[name]
-    return Form("pred", (kind, kind), lambda ir, a, b: getattr(ir, method)(relation, a, b))
+    relation = (rules.RELATIONS | _UNSIGNED)[name]
+    return Operation("pred", (kind, kind), lambda ir, a, b: getattr(ir, method)(relation, a, b))
 
 
 @rule(r"set.(\w+(?:.ftz)?).([su](?:16|32)|f32|b?f16).(\w+(?<!x2))()")
 @rule(r"set.(\w+(?:.ftz)?).([su]32|b?f16x2).(b?f16)(x2)")
-def _set(relation: str, result: str, kind: str, packed: str) -> Form | None:
+def _set(relation: str, result: str, kind: str, packed: str) -> Operation | None:
     """True is 1.0 in a float, and all ones in an integer."""
-    compare = forms.form_of(f"setp.{relation}.{kind}")
+    compare = rules.operation_of(f"setp.{relation}.{kind}")
     if compare is None:
         return None
     lane = ("u16" if result[0] in "su" else result[:-2]) if packed else result
@@ -225,7 +224,7 @@ def _set(relation: str, result: str, kind: str, packed: str) -> Form | None:
     def emit(builder: Any, a: Value, b: Value) -> Value:
         truth = compare.emit(builder, a, b)
         if lane[0] in "su":
-            return builder.sext(truth, forms.llvm_type(lane))
-        return narrowed(builder, lane, builder.uitofp(truth, forms.DOUBLE))
+            return builder.sext(truth, rules.llvm_type(lane))
+        return narrowed(builder, lane, builder.uitofp(truth, rules.DOUBLE))
 
-    return forms.lanewise(Form(lane, compare.sources, emit), packed)
+    return rules.lanewise(Operation(lane, compare.sources, emit), packed)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from ulpwatch.kernels.emulator import floats, forms, integers, modelling, ptx  # noqa: F401 (rules)
-from ulpwatch.kernels.emulator.forms import LONG, WORD, Value, llvm_type, resize, width
+from ulpwatch.kernels.emulator import floats, integers, modelling, ptx, rules  # noqa: F401 (rules)
+from ulpwatch.kernels.emulator.rules import LONG, WORD, Value, llvm_type, resize, width
 
 LAUNCHER = "launch"
 """`launch(state, parameters)`. The state is STATE as 32-bit words, with the two sizes set."""
@@ -43,7 +43,7 @@ def lower(source: ptx.Module, entry: str) -> str:
         names[name] = ir.Function(module, ir.FunctionType(ir.VoidType(), pointers), f"ptx.{name}")
         names[name].linkage = "internal"
     for name in routines:
-        _Routine(name, routines, names).lower()
+        _RoutineLowering(name, routines, names).lower()
     _launcher(module, names[entry])
     return str(module)
 
@@ -93,11 +93,11 @@ class _Registers(NamedTuple):
     slots: dict[str, Value]
 
 
-class _Routine:
+class _RoutineLowering:
     def __init__(
-        self, own: str, routines: dict[str, ptx.Routine], module_names: dict[str, Value]
+        self, routine_name: str, routines: dict[str, ptx.Routine], module_names: dict[str, Value]
     ) -> None:
-        function, routine = module_names[own], routines[own]
+        function, routine = module_names[routine_name], routines[routine_name]
         self._function, self._body = function, modelling.fused(routine)
         self._routines, self._is_entry = routines, routine.is_entry
         self._frame = ir.IRBuilder(function.append_basic_block())
@@ -154,7 +154,7 @@ class _Routine:
             value = ir.IntType(bits)(number)
         elif operand.startswith("{"):
             parts = ptx.split(operand[1:-1])
-            value = forms.pack(builder, [self._read(p, f"b{bits // len(parts)}") for p in parts])
+            value = rules.pack(builder, [self._read(p, f"b{bits // len(parts)}") for p in parts])
         elif operand.startswith("!"):
             value = builder.not_(self._read(operand[1:], kind))
         elif operand in STATE[:-1]:
@@ -175,7 +175,7 @@ class _Routine:
         value = builder.bitcast(value, ir.IntType(width(kind)))
         if operand.startswith("{"):
             parts = ptx.split(operand[1:-1])
-            for part, piece in zip(parts, forms.unpack(builder, value, len(parts)), strict=True):
+            for part, piece in zip(parts, rules.unpack(builder, value, len(parts)), strict=True):
                 self._write(part, f"b{piece.type.width}", piece)
         elif register := self._register(operand):
             builder.store(resize(builder, value, register[1], kind[0] == "s"), register[0])
@@ -190,7 +190,8 @@ class _Routine:
                 self._execute(instruction.opcode, instruction.operands)
 
     def _execute(self, opcode: str, operands: list[str]) -> None:
-        builder, form = self._builder, forms.form_of(opcode) or modelling.form_of(opcode)
+        builder = self._builder
+        operation = rules.operation_of(opcode) or modelling.operation_of(opcode)
         comparison = _COMPARISON.fullmatch(opcode)
         if opcode in ("bra", "bra.uni"):
             builder.branch(self._label(operands[0]))
@@ -204,15 +205,15 @@ class _Routine:
             self._access(operands, *access.groups())
         elif move := _MOVE.fullmatch(opcode):  # every address is a host address, in any space
             self._write(operands[0], move[1] or "pred", self._read(operands[1], move[1] or "pred"))
-        elif comparison and (test := forms.form_of(comparison[1] + comparison[3])):
+        elif comparison and (test := rules.operation_of(comparison[1] + comparison[3])):
             self._compare(operands, test, comparison[2], bool(comparison[4]))
         elif chained := integers.with_carry(opcode):
             sources = map(self._read, [*operands[1:], _CARRY], chained.sources)
             both = f"{{{operands[0]}, {_CARRY if '.cc' in opcode else '_'}}}"
             self._write(both, chained.result, chained.emit(builder, *sources))
-        elif form and len(operands) == 1 + len(form.sources):
-            sources = map(self._read, operands[1:], form.sources)
-            self._write(operands[0], form.result, form.emit(builder, *sources))
+        elif operation and len(operands) == 1 + len(operation.sources):
+            sources = map(self._read, operands[1:], operation.sources)
+            self._write(operands[0], operation.result, operation.emit(builder, *sources))
         else:
             raise ptx.refuse(f"the instruction `{opcode}`")
         if builder.block.is_terminated:
@@ -222,10 +223,12 @@ class _Routine:
         self._builder.store(WORD(number), _state(self._builder, "fault"))
         self._builder.ret_void()
 
-    def _compare(self, operands: list[str], test: forms.Form, logic: str, packed: bool) -> None:
-        """`p|q` gets the result and its complement, or the results of the two halves."""
-        builder, kind = self._builder, test.sources[0] + "x2" * packed
-        a, b = (forms.unpack(builder, self._read(each, kind), 1 + packed) for each in operands[1:3])
+    def _compare(
+        self, operands: list[str], test: rules.Operation, logic: str, packed: bool
+    ) -> None:
+        """Lower `setp`. A target `p|q` gets the result and its complement, or one for each half."""
+        builder, kind = self._builder, test.sources[0] + ("x2" if packed else "")
+        a, b = (rules.unpack(builder, self._read(each, kind), 1 + packed) for each in operands[1:3])
         first = test.emit(builder, a[0], b[0])
         results = [first, test.emit(builder, a[1], b[1]) if packed else builder.not_(first)]
         if logic:
@@ -249,7 +252,8 @@ class _Routine:
             copy = self._frame.alloca(llvm_type(formal.kind))
             builder.store(self._read(part, formal.kind), copy)
             pointers.append(copy)
-            copies += [(part, formal.kind, copy)] * (formal in callee.returns)
+            if formal in callee.returns:
+                copies.append((part, formal.kind, copy))
         builder.call(self._names[name], [self._function.args[0], *pointers])
         for part, kind, copy in copies:
             self._write(part, kind, builder.load(copy))

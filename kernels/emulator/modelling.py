@@ -9,18 +9,20 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from ulpwatch.kernels.emulator import ptx
 from ulpwatch.kernels.emulator.floats import floating
-from ulpwatch.kernels.emulator.forms import DOUBLE, LONG, Form, Value, intrinsic, lanewise, width
-
-
-class Approximation(NamedTuple):
-    instruction: str
-    bound: str  # as the PTX ISA gives it
-    relative_error: float  # the same as a number; 0 where only a rounding is in question
-
+from ulpwatch.kernels.emulator.rules import (
+    DOUBLE,
+    LONG,
+    Operation,
+    Value,
+    intrinsic,
+    lanewise,
+    width,
+)
+from ulpwatch.kernels.fidelity import Approximation
 
 _SEED = ("none stated; it reads and writes 20 fraction bits", 2.0**-19)
 _CIRCULAR = ("2^-20.5 absolute up to 2 pi, 2^-14.7 up to 100 pi, none beyond", 2.0**-14.7)
@@ -59,14 +61,14 @@ def approximations(routines: list[ptx.Routine]) -> list[Approximation]:
     opcodes = sorted({step.opcode for step in steps})
     found = [Approximation(opcode, *bound) for opcode in opcodes if (bound := _bound(opcode))]
     return found + [
-        Approximation(f"mul.{kind} + add.{kind}", "ptxas may fuse them or not", 0)
+        Approximation(f"mul.{kind} + add.{kind}", "ptxas may fuse them or not", 0.0)
         for kind in ("f16", "bf16", "f32", "f64")
         if _may_fuse(steps, kind)
     ]
 
 
 def _may_fuse(steps: list[ptx.Instruction], kind: str) -> bool:
-    """Whether an unrounded product can reach an unrounded sum. In doubt it can."""
+    """Whether an unrounded product can reach an unrounded sum. Where unsure, it says yes."""
     products: set[str] = set()
     addends: set[str] = set()
     for step in steps:
@@ -126,8 +128,8 @@ def _rewrite(statement: ptx.Statement, products: dict[str, str]) -> Iterator[ptx
         yield statement
 
 
-def form_of(opcode: str) -> Form | None:
-    """Worked out in float64, whose own error is 2^-29 of a float32's last place."""
+def operation_of(opcode: str) -> Operation | None:
+    """An approximate instruction, worked out in float64 to 2^-29 of a float32's last place."""
     if not _bound(opcode):
         return None
     name, *_, last = opcode.split(".")

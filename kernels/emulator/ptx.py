@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ulpwatch.kernels.emulator.forms import width
+from ulpwatch.kernels.emulator.rules import width
 from ulpwatch.reference.errors import UnsupportedError
 
 
@@ -129,7 +129,7 @@ def literal(text: str, kind: str) -> int | None:
 
 
 def split(operands: str) -> list[str]:
-    """At the commas that are outside brackets."""
+    """Split operands at the commas that are outside brackets."""
     return re.findall(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s]+", re.sub(r"\s*\|\s*", "|", operands))
 
 
@@ -166,7 +166,7 @@ def _signature(listed: str | None) -> list[Variable]:
 
 
 def _declare(text: str) -> list[Variable]:
-    """Nothing, where the text is no declaration of plain variables."""
+    """The plain variables that a statement declares, or none if it is another statement."""
     found = _VARIABLE.fullmatch(text.strip())
     if found is None:
         return []

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ulpwatch.kernels.emulator.forms import DOUBLE, LONG, WORD, Value, intrinsic, llvm_type, resize
+from ulpwatch.kernels.emulator.rules import DOUBLE, LONG, WORD, Value, intrinsic, llvm_type, resize
 from ulpwatch.reference import formats
 
 TO_WHOLE = {"rn": "rint", "rz": "trunc", "rm": "floor", "rp": "ceil"}
@@ -22,7 +22,7 @@ def _power_of_two(builder: Any, exponent: Value) -> Value:
 
 
 def _largest_code(fmt: formats.Format) -> int:
-    """The next code is the format's infinity, or its NaN where it has none."""
+    """The bits of the largest value. The next code is infinity, or NaN if the format has none."""
     significand = int(math.ldexp(fmt.largest, fmt.precision - 1 - fmt.emax))
     return (fmt.emax - fmt.emin << fmt.precision - 1) + significand
 
@@ -82,7 +82,7 @@ def odd_sum(builder: Any, a: Value, b: Value, mode: str) -> Value:
 
 
 def directed(builder: Any, mode: str, step: Callable[..., Value], *values: Value) -> Value:
-    """One step with the processor in that mode."""
+    """Emit one step with the processor in that rounding mode."""
     if mode == "rn":
         return step(*values)
     signature = ir.FunctionType(ir.VoidType(), [WORD])

@@ -7,7 +7,8 @@ import pytest
 
 from tests.helpers import fault_counts, judged, spelt, vectors
 from ulpwatch import kernels
-from ulpwatch.engine import sweeps, tally
+from ulpwatch.engine.inputs import sweeps
+from ulpwatch.engine.model import tally
 from ulpwatch.kernels import catalogue
 from ulpwatch.reference.formats import FORMATS
 from ulpwatch.reference.functions import FUNCTIONS
@@ -24,7 +25,7 @@ def test_the_standard_sweep(name, dtype):
     chunks = sweeps.plan(function, fmt, "standard", None).chunks
     total = tally.total(judged(function, fmt, chunks, getattr(kernels, name)))
     assert fault_counts(total) == {}
-    if dtype == "float64" or function.inputs == 2:
+    if dtype == "float64" or not function.form.ordered:
         bound = BOUNDS.get((name, dtype)) or BOUNDS.get(dtype, BOUNDS["fused"])
         assert bound - 0.03 < total["max_ulp"] < bound
     else:

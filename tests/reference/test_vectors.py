@@ -8,7 +8,7 @@ import pytest
 
 import ulpwatch
 from tests.helpers import DATA, every_value, spelt, vectors
-from ulpwatch.reference import exact, formats, functions, rounded
+from ulpwatch.reference import formats, functions, rounded
 
 
 @pytest.mark.parametrize("file", ["points.csv", "pairs.csv", "hard-float32.csv"])
@@ -16,9 +16,7 @@ def test_rounded_values(file):
     for (name, dtype), columns in vectors(file).items():
         inputs = [columns[key].tolist() for key in ("x", "x2") if key in columns]
         function, fmt = functions.lookup(name), formats.lookup(dtype)
-        slow = [
-            exact.evaluate(function, fmt, *point).rounded for point in zip(*inputs, strict=True)
-        ]
+        slow = [function.exact(fmt, point).rounded for point in zip(*inputs, strict=True)]
         fast = rounded(name, dtype, *inputs)
         assert fast.dtype == fmt.dtype
         assert spelt(fast) == spelt(slow) == spelt(columns["expected"]), (name, dtype)

@@ -12,7 +12,7 @@ import pytest
 import ulpwatch
 from tests.helpers import cli, copied
 from tests.service.conftest import SMALL, finished, serving, submit, until
-from ulpwatch.engine.store import TABLES
+from ulpwatch.engine.storage.store import TABLES
 
 SUBJECTS = """
 import time

@@ -5,12 +5,12 @@ from base64 import b64encode
 
 import pytest
 
-from tests.gate.test_gate import WORSE, Repository
+from tests.engine.gate.test_gate import WORSE, Repository
 from tests.helpers import cli, strict_json
-from ulpwatch.engine.store import TABLES
+from ulpwatch.engine.storage.store import TABLES
 
 
-def parcel(run, **tables):
+def published(run, **tables):
     def encoded(name):
         file = io.BytesIO()
         tables.get(name, lambda table: table)(getattr(run, name)).to_parquet(file)
@@ -33,14 +33,14 @@ def test_the_gate_publishes_its_run_with_labels(client, tmp_path, monkeypatch):
 
 def test_the_api_and_the_command_give_one_verdict(client, good_and_bad):
     for run in (*good_and_bad, good_and_bad[0]):
-        assert client.post("/api/v1/runs", json=parcel(run)).status_code == 201
+        assert client.post("/api/v1/runs", json=published(run)).status_code == 201
     good, bad = (run.id for run in good_and_bad)
     verdict = client.post("/api/v1/gate", json={"baseline": good, "run": bad}).json()
     assert verdict["status"] == "fail"
     assert verdict == strict_json(
         cli("compare", good, bad, "--json", "--store", client.store).stdout
     )
-    other = parcel(good_and_bad[0])
+    other = published(good_and_bad[0])
     other["run"]["labels"] = {"a": "b"}
     assert client.post("/api/v1/runs", json=other).status_code == 409
 
@@ -60,7 +60,7 @@ def test_the_api_and_the_command_give_one_verdict(client, good_and_bad):
     ],
 )
 def test_a_run_that_does_not_add_up_is_refused(client, good_and_bad, head, tables):
-    before, body = client.get("/api/v1/runs").json(), parcel(good_and_bad[0], **tables)
+    before, body = client.get("/api/v1/runs").json(), published(good_and_bad[0], **tables)
     body["run"] |= head
     answer = client.post("/api/v1/runs", json=body)
     assert (answer.status_code, "not a valid run" in answer.text) == (422, True)

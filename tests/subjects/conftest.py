@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from ulpwatch.reference import custom, formats, rounded
+from ulpwatch.reference import formats, rounded
 from ulpwatch.reference.formats import widen
+from ulpwatch.reference.functions import custom
 from ulpwatch.subjects import registry
 
 
@@ -30,9 +31,9 @@ def worst(load):
 
     def measured(typed, text=None, function="tanh", dtype="float32", **options):
         kernel, fmt = load(typed, text, function, dtype, **options), formats.lookup(dtype)
-        rng, count = np.random.default_rng(0), custom.lookup(function).inputs
-        inputs = [fmt.narrow(fmt.round(rng.uniform(0.1, 0.9, 10_000 + 16))) for _ in range(count)]
-        expected, y = widen(rounded(function, dtype, *inputs)), kernel.run(*inputs)
+        rng, names = np.random.default_rng(0), custom.lookup(function).arguments
+        inputs = [fmt.narrow(fmt.round(rng.uniform(0.1, 0.9, 10_000 + 16))) for _ in names]
+        expected, y = widen(rounded(function, dtype, *inputs)), kernel.from_host(*inputs)
         assert y.dtype == fmt.dtype
         return abs(widen(y) / expected - 1).max() * 2 ** (fmt.precision - 1)
 

@@ -1,0 +1,219 @@
+"""The evidence for a diagnosis: a few judged inputs from every bin, in order.
+
+from ulpwatch.engine.judging.tolerance import runs
+
+A tally has each bin's extremes, but a fault's kind shows in the shape of the error. So the subject
+is called again on a sample that is denser where the bins look bad. Between two of those points,
+bisection finds the very input at which a fault sets in.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.engine.inputs.batches import InputList
+from ulpwatch.engine.judging import judge
+from ulpwatch.engine.judging.points import JudgedPoints
+from ulpwatch.engine.judging.tolerance import runs
+from ulpwatch.engine.model.case import Case
+from ulpwatch.engine.model.parts import GROSS, AffectedRange, Finding, Severity, Witness
+from ulpwatch.engine.model.ranges import Axis
+from ulpwatch.engine.model.tally import Tally
+from ulpwatch.reference import regions
+from ulpwatch.reference.formats import Floats, Format, Mask
+from ulpwatch.reference.forms import Function
+
+OutputsOf = Callable[[InputList], Floats]
+PointTest = Callable[[JudgedPoints], Mask]
+
+NOISE = {8: 3.0, 16: 6.0, 32: 16.0, 64: 16.0}
+"""By a format's bits: the scaled error that a handful of roundings can add up to. It is less in
+the narrow formats, where 16 ULP would be most of the digits."""
+PLAIN = 2.0  # ULP. A bin within this is not looked into.
+_FEW, _MANY = 4, 32  # inputs from a plain bin, and from any other
+_CENTRE = 2.0**-12
+_APART = 24  # sound inputs, over half a binade, part two ranges
+
+
+@dataclass(frozen=True)
+class Evidence:
+    audited: Function
+    function: Function  # that the points are judged against: the audited one, or a better match
+    fmt: Format
+    points: JudgedPoints  # in ascending order of location
+    axis: Axis
+    call: OutputsOf | None  # None where the subject cannot be called
+
+    @cached_property
+    def noise(self) -> float:
+        """The scaled error to forgive. It is 1 for outputs that never use their last two bits."""
+        y, r = (
+            self.fmt.ordinals(abs(each[np.isfinite(each) & (abs(each) >= self.fmt.least_normal)]))
+            for each in (self.points.y, self.points.r)
+        )
+        coarse = not (y % 4).any() and np.count_nonzero(r % 4) > _MANY
+        return 1.0 if coarse else NOISE[self.fmt.bits]
+
+    def against(self, other: Function) -> "Evidence":
+        p = self.points
+        return replace(self, function=other, points=JudgedPoints.of(other, self.fmt, p.inputs, p.y))
+
+    def measurable(self) -> "Evidence":
+        """Only the inputs whose error has a size and a place."""
+        p = self.points
+        return replace(self, points=p[np.isfinite(p.error) & np.isfinite(p.where)])
+
+    def beyond_noise(self, p: JudgedPoints) -> Mask:
+        """Errors that rounding cannot explain. A false zero is one, however steep the tail is."""
+        lost = (p.y == 0) & (
+            abs(p.r) > min(self.noise, 2 ** (self.fmt.precision - 2)) * self.fmt.least
+        )
+        for root in map(float, self.function.definition.roots):
+            lost &= abs(p.where - root) > abs(root) / 4
+        return np.asarray(np.isfinite(p.error) & ((abs(p.scaled) > self.noise) | lost))
+
+    def near_underflow(self, p: JudgedPoints) -> Mask:
+        """Results so small that an intermediate may be subnormal, and the output with it."""
+        return np.asarray(np.maximum(abs(p.r), abs(p.y)) < 2.0 ** (0.8 * self.fmt.emin))
+
+    def meets(self, p: JudgedPoints, classes: int) -> Mask:
+        """Where an output meets any of these fault classes, which are a mask of the judge's."""
+        faults = np.empty(len(p), np.int64)
+        judge.classify_each(judge.fault_bounds(self.function, self.fmt), p.where, p.y, p.r, faults)
+        return (faults & classes).astype(np.bool_)
+
+    def severity(self, mask: Mask) -> Severity:
+        p = self.points[mask]
+        if (abs(p.gap) > GROSS * np.maximum(abs(p.r), 1)).any():
+            return "error"
+        return "warning" if (abs(p.scaled) > 2 * self.noise).any() or not p.y.all() else "note"
+
+    def shown(
+        self, finding: Finding, why: str, ranges: Iterable[AffectedRange], at: JudgedPoints
+    ) -> Finding:
+        """The finding with its cause, its ranges, and the single point `at` as its witness."""
+        witness = Witness.of(self.audited, self.fmt, at.inputs, float(at.y))
+        return finding.shown(self.audited, self.fmt, ranges, witness, why)
+
+    def with_underflow(self, mask: Mask) -> Mask:
+        """The mask, and the errors near underflow that carry on from it."""
+        near_underflow = self.near_underflow(self.points) & self.beyond_noise(self.points)
+        grown = mask.copy()
+        for run in runs(self.near_underflow(self.points)):
+            grown[run] |= (
+                near_underflow[run] & mask[max(run.start - _FEW, 0) : run.stop + _FEW].any()
+            )
+        return grown
+
+    def ranges(self, mask: Mask, test: PointTest) -> dict[AffectedRange, JudgedPoints | None]:
+        """Where the masked points lie, with the point at each range's onset if it is known.
+
+        There are at most two ranges of each sign. Their ends move out until `test` stops holding.
+        """
+        where, found = self.points.where, []
+        for side in (np.signbit(where), ~np.signbit(where)):
+            at = np.flatnonzero(mask & side & ~np.isnan(where))
+            gaps = np.diff(at) * (abs(np.diff(np.log2(abs(where[at])))) > 0.5)
+            cuts = [int(gaps.argmax()) + 1] if (gaps > _APART).any() else []
+            found += [self._range(run[0], run[-1], test) for run in np.split(at, cuts) if len(run)]
+        if (mask & np.isnan(where)).any():
+            found.append((AffectedRange.of(math.nan, math.nan), None))
+        return dict(found)
+
+    def _range(
+        self, first: int, last: int, test: PointTest
+    ) -> tuple[AffectedRange, JudgedPoints | None]:
+        def crossing(p: JudgedPoints) -> int | None:
+            number = int(test(p).argmax())
+            return number - 1 if number else None
+
+        pairs = (self.narrowed(first - 1, first, crossing), self.narrowed(last + 1, last, crossing))
+        edges = [None if pair is None else pair[1] for pair in pairs]
+        low, high = (
+            float((self.points[at] if edge is None else edge).where)
+            for at, edge in zip((first, last), edges, strict=True)
+        )
+        # A range sets in at its inner end, unless that is all but zero.
+        inner = int(abs(high) < abs(low))
+        onset = edges[inner if min(abs(low), abs(high)) > _CENTRE else 1 - inner]
+        return AffectedRange.of(low, high, None if onset is None else float(onset.where)), onset
+
+    def narrowed(
+        self, start: int, end: int, pick: Callable[[JudgedPoints], int | None]
+    ) -> JudgedPoints | None:
+        """Two neighbouring inputs between two points, by cutting the interval again and again.
+
+        `pick` names the piece to keep. Only x varies; other inputs are neutral if the range allows.
+        """
+        if not 0 <= start < len(self.points) or np.isnan(self.points.where[start]):
+            return None
+        pair, form, fmt = self.points[[start, end]], self.function.form, self.fmt
+        like = None if self.axis.first <= 0 <= self.axis.last else pair.inputs[:, 1]
+        ends = fmt.ordinals(fmt.round(form.inputs_at(pair.where, like)))
+        a, b = map(int, ends[0])
+        if abs(a - b) == 1 and form.ordered:
+            return None if pick(pair) is None else pair
+        if self.call is None or a == b or not self.axis.holds(ends).all():
+            return None
+        while True:
+            pieces = min(abs(b - a), 256 if self.function.definition.tabulated else 16)
+            cuts = [a + (b - a) * k // pieces for k in range(pieces + 1)]
+            inputs = InputList(np.vstack([cuts, np.tile(ends[1:, :1], len(cuts))]))
+            judged = JudgedPoints.of(self.function, fmt, inputs.values(fmt), self.call(inputs))
+            if (kept := pick(judged)) is None:
+                return None
+            a, b = cuts[kept : kept + 2]
+            if abs(a - b) == 1:
+                return judged[kept : kept + 2]
+
+
+def remoteness(x: Any) -> Any:
+    """How many binades x is from 1, about which a network's activations lie."""
+    return np.nan_to_num(abs(np.log2(abs(x))), nan=np.inf)
+
+
+def spread(mask: Mask, count: int) -> NDArray[np.intp]:
+    at = np.flatnonzero(mask)
+    return at if len(at) <= count else at[(2 * np.arange(count) + 1) * len(at) // (2 * count)]
+
+
+def gather(
+    case: Case, bins: Tally, sample: InputList, call: OutputsOf | None, trusted: bool
+) -> Evidence:
+    """Some of the sample, and every witness of the sweep: with its output there, if `trusted`."""
+    function, fmt = case.function, case.fmt
+    faults = bins["faults"][bins["faults"]["count"] > 0]
+    seen = [bins[bins["measured"] > 0], faults]
+    points, y = (np.concatenate([rows[name] for rows in seen]) for name in ("point", "y"))
+    known = fmt.ordinals(points.T[: len(function.arguments)].copy())
+    others = _thinned(sample, function.form.location(sample.values(fmt)), fmt, bins)
+    if call:
+        if function.form.ordered:  # the ends of the faults' ranges are inputs too
+            ends = np.append(faults["low"], faults["high"])
+            more = fmt.ordinals(ends[np.isfinite(ends)])
+            others = InputList(np.append(others.ordinals, more)[None])
+        others = InputList(others.ordinals, call(others))
+        y = y if trusted else call(InputList(known))
+    every = InputList(known, y)
+    if others.outputs is not None:
+        every = InputList(np.hstack([known, others.ordinals]), np.append(y, others.outputs))
+    every = every.distinct()
+    judged = JudgedPoints.of(function, fmt, every.values(fmt), np.asarray(every.outputs))
+    in_order = judged[np.argsort(judged.where, kind="stable")]
+    return Evidence(function, function, fmt, in_order, case.axis, call)
+
+
+def _thinned(sample: InputList, where: Floats, fmt: Format, bins: Tally) -> InputList:
+    """A few evenly spread inputs from each bin, and more from those near a bad one."""
+    order, number = np.argsort(where, kind="stable"), np.empty(len(where), np.int64)
+    judge.bin_each(regions.layout(fmt).edges, where[order], number)
+    bad = (bins["max_ulp"] > PLAIN) | bins["faults"]["count"].any(axis=1)
+    share = np.where(np.convolve(bad, np.ones(5), "same") > 0, _MANY, _FEW)[number]
+    share = share / np.bincount(number)[number]
+    rank = np.arange(len(order)) - np.searchsorted(np.maximum.accumulate(number), number)
+    return sample[order[np.floor((rank + 0.5) * share) > np.floor((rank - 0.5) * share)]]

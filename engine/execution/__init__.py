@@ -1,0 +1,1 @@
+"""Running cases in worker processes, on this machine or on a Dask cluster."""

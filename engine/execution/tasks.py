@@ -1,0 +1,114 @@
+"""What a worker process is asked to do.
+
+Numba is slow to import, so each task imports what uses it late. The parent process needs none of
+it, and neither does a subject that fails at once.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ulpwatch.engine.diagnosis import probes
+from ulpwatch.engine.execution import worker
+from ulpwatch.engine.execution.steps import Task
+from ulpwatch.engine.inputs.batches import Batch, InputList
+from ulpwatch.engine.inputs.sweeps import SearchPlan
+from ulpwatch.engine.model.case import ProbeResults
+from ulpwatch.engine.model.parts import NO_PARITY, Finding, Parity
+from ulpwatch.engine.model.tally import PartialTally, Tally
+from ulpwatch.reference.formats import Floats, Mask, widen
+from ulpwatch.subjects.base import RuntimeInfo
+from ulpwatch.subjects.files import recorded
+from ulpwatch.subjects.memory import HostArray
+
+
+class Judged(NamedTuple):
+    runtime: RuntimeInfo
+    part: PartialTally
+    parity: Parity = NO_PARITY
+
+
+def judge_chunk(
+    task: Task, allowed: Sequence[str], chunk: Batch, others: Path | None = None
+) -> Judged:
+    """`others` is the file in which `record` left another subject's outputs for this chunk."""
+    runtime, batches = _outputs(task, chunk)
+    first = next(batches)
+    from ulpwatch.engine.judging import builder, parity
+
+    function, fmt = task.function, task.fmt
+    tallies, compared = builder.TallyBuilder(function, fmt, allowed), NO_PARITY
+    with others.open("rb") if others else nullcontext() as file:
+        for batch, y in chain([first], batches):
+            tallies.add(batch, y)
+            if file:
+                theirs = np.frombuffer(file.read(y.nbytes), fmt.dtype)
+                compared += parity.compare(function, fmt, batch, y, theirs)
+    return Judged(runtime, tallies.part(), compared)
+
+
+def record(task: Task, chunk: Batch, path: Path) -> RuntimeInfo:
+    unanswered = InputList(chunk.ordinals) if isinstance(chunk, InputList) else chunk
+    runtime, batches = _outputs(task, unanswered)
+    with path.open("wb") as file:
+        file.writelines(y.tobytes() for _, y in batches)
+    return runtime
+
+
+def search(task: Task, allowed: Sequence[str], plan: SearchPlan) -> Judged:
+    runtime, call = worker.load(task).runtime, partial(_call, task, plan.batch)
+    from ulpwatch.engine.judging.search import run
+
+    return Judged(runtime, run(plan, task.case._replace(allowed=tuple(allowed)), call))
+
+
+def replay(task: Task, allowed: Sequence[str], inputs: InputList) -> Judged:
+    """Judge inputs beside the sweep's, which have no neighbours in it."""
+    runtime, y = outputs(task, inputs)
+    from ulpwatch.engine.judging.builder import TallyBuilder
+
+    tallies = TallyBuilder(task.function, task.fmt, allowed)
+    tallies.add_scattered(inputs.values(task.fmt), y)
+    return Judged(runtime, tallies.part())
+
+
+def probe(
+    task: Task, values: InputList, names: Sequence[str], watched: Mask | None = None
+) -> ProbeResults:
+    return probes.run(worker.call, worker.load(task), task.case, values, names, watched)
+
+
+def diagnose(
+    task: Task, range_: str | None, bins: Tally, sample: InputList, may_call: bool, trusted: bool
+) -> list[Finding]:
+    """`trusted` says that the subject wrote every output in the sweep."""
+    from ulpwatch.engine.diagnosis import diagnose, evidence
+
+    call = partial(_call, task, probes.SIZE) if may_call else None
+    with np.errstate(all="ignore"):
+        gathered = evidence.gather(task.case._replace(range=range_), bins, sample, call, trusted)
+        return diagnose.diagnose(gathered, may_call or sample.outputs is not None)
+
+
+def outputs(task: Task, inputs: InputList) -> tuple[RuntimeInfo, Floats]:
+    return worker.load(task).runtime, _call(task, probes.SIZE, inputs)
+
+
+def _call(task: Task, length: int, inputs: InputList) -> Floats:
+    """Call at one length, as a library may take another path, or compile again, for another."""
+    kernel, fmt = worker.load(task), task.fmt
+    padded = ((p, [np.resize(x, length) for x in p.arrays(fmt)]) for p in inputs.split(length))
+    return np.concatenate([widen(worker.call(kernel, xs)[: part.size]) for part, xs in padded])
+
+
+def _outputs(task: Task, chunk: Batch) -> tuple[RuntimeInfo, Iterator[tuple[Batch, HostArray]]]:
+    fmt = task.fmt
+    if isinstance(chunk, InputList) and chunk.outputs is not None:
+        return recorded.RUNTIME, iter([(chunk, fmt.narrow(chunk.outputs))])
+    kernel, batches = worker.load(task), chunk.split(chunk.BATCH)
+    return kernel.runtime, ((each, worker.call(kernel, each.arrays(fmt))) for each in batches)

@@ -1,0 +1,130 @@
+"""What runs in a worker process: loading a subject, and calling it under supervision."""
+
+import ctypes
+import ctypes.util
+import faulthandler
+import mmap
+import os
+import signal
+import struct
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import chdir
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ulpwatch.engine.execution.steps import Task
+from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.subjects import registry
+from ulpwatch.subjects.base import Kernel
+from ulpwatch.subjects.files import bundles
+from ulpwatch.subjects.memory import HostArray
+
+T = TypeVar("T")
+HEARTBEAT = struct.Struct("dq")
+"""A file with the monotonic time from which the timeout runs, or 0, and the process's id."""
+LOADING_GRACE = 30.0  # seconds beyond the timeout, for importing a framework and compiling
+
+
+class _Supervisor:
+    """Runs a subject's code with a heartbeat for the parent, and in its own floating-point mode.
+
+    A subject may turn on flush-to-zero or change the rounding direction, as fast-math libraries do
+    when loaded. That mode is part of what is audited, but it must never reach the judge.
+    """
+
+    def __init__(self, heartbeat: Path) -> None:
+        with heartbeat.open("r+b") as file:
+            self._heartbeat = mmap.mmap(file.fileno(), HEARTBEAT.size)
+        self._libm = ctypes.CDLL(ctypes.util.find_library("m"))
+        self._ours, self._theirs = (ctypes.create_string_buffer(256) for _ in range(2))
+        self._libm.fegetenv(self._ours)
+        self._libm.fegetenv(self._theirs)
+
+    def call(self, code: Callable[..., T], *arguments: Any, grace: float = 0.0) -> T:
+        HEARTBEAT.pack_into(self._heartbeat, 0, time.monotonic() + grace, os.getpid())
+        self._libm.fesetenv(self._theirs)
+        try:
+            with np.errstate(all="ignore"):
+                return code(*arguments)
+        except (SubjectError, UnsupportedError):
+            raise
+        except BaseException as error:
+            raise SubjectError(_describe(error)) from None
+        finally:
+            self._libm.fegetenv(self._theirs)
+            self._libm.fesetenv(self._ours)
+            HEARTBEAT.pack_into(self._heartbeat, 0, 0.0, os.getpid())
+
+
+_supervisor: _Supervisor
+
+
+def start(heartbeat: Path, parent: int, niceness: int) -> None:
+    """Set the process up. The parent handles Ctrl-C, reports crashes and owns standard output."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(2, 1)
+    os.nice(niceness)
+    threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+    supervise(heartbeat)
+
+
+def supervise(heartbeat: Path) -> None:
+    global _supervisor
+    _supervisor = _Supervisor(heartbeat)
+
+
+def _leave_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def describe(kind: str) -> str:
+    return _supervisor.call(lambda: registry.adapter(kind).describe(), grace=LOADING_GRACE)
+
+
+@lru_cache(maxsize=1)
+def load(task: Task) -> Kernel:
+    function, fmt = task.function, task.fmt
+
+    def loaded() -> Kernel:
+        with chdir(task.spec.directory or "."):
+            kernel = registry.adapter(task.spec.kind).load(task.spec, function, fmt)
+        bundles.require_unchanged(task.spec)
+        return kernel
+
+    faulthandler.disable()
+    return _supervisor.call(loaded, grace=LOADING_GRACE)
+
+
+def call(kernel: Kernel, inputs: list[HostArray], grace: float = 0.0) -> HostArray:
+    """The outputs for these host arrays, checked, in an array that compiled code can read."""
+    shape, dtype = inputs[0].shape, inputs[0].dtype
+    y = _supervisor.call(kernel.from_host, *inputs, grace=grace)
+    if y.shape != shape:
+        raise SubjectError(f"It returned shape {y.shape} for inputs of shape {shape}.")
+    if y.dtype != dtype:
+        raise SubjectError(f"It returned dtype {y.dtype} for {dtype} inputs.")
+    return np.require(y, requirements=["C", "A", "W", "E"])
+
+
+def _describe(error: BaseException) -> str:
+    """The exception, and the last line of the user's own code that it passed."""
+    lines = [
+        f" ({Path(file).name}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith("ulpwatch.")
+        and "site-packages" not in (file := frame.f_code.co_filename)
+        and not file.startswith("<frozen")
+    ]
+    place = lines[-1] if lines else ""
+    message = f"It raised {type(error).__name__}: {str(error)[:2000]}".rstrip(": ") + place
+    if "Tensor, not numpy.ndarray" in message:
+        message += ". For a callable on tensors, use torch:... or framework='torch'."
+    return message.encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""From a subject's outputs to figures: errors, faults, parity and tolerances."""

@@ -1,0 +1,93 @@
+"""Builds the tally of one chunk: takes outputs in sweep order, and picks a judge for each."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpwatch.engine.inputs.batches import Batch, InputRun
+from ulpwatch.engine.judging import blocks, judge
+from ulpwatch.engine.judging.points import JudgedPoints
+from ulpwatch.engine.model import tally
+from ulpwatch.engine.model.tally import EndPoint, PartialTally
+from ulpwatch.reference import oracle, order, regions
+from ulpwatch.reference.formats import Floats, Format, Mask, widen
+from ulpwatch.reference.forms import Function, Inputs
+from ulpwatch.reference.oracle import Truth, table
+from ulpwatch.reference.oracle.point import compiled_format
+
+_scratch = cache(blocks.scratch_for)
+_SLICE = 2**14  # inputs judged at a time, so that their true values stay in the processor's cache
+
+
+class TallyBuilder:
+    def __init__(self, function: Function, fmt: Format, allowed: Sequence[str] = ()) -> None:
+        """An output in an `allowed` fault class counts as right."""
+        self._function, self._fmt, self._layout = function, fmt, regions.layout(fmt)
+        self._allowed = sum(1 << tally.FAULTS.index(name) for name in allowed)
+        self._bounds = judge.fault_bounds(function, fmt)
+        self._tally = tally.empty(len(self._layout))
+        self._first: EndPoint | None = None
+        self._last = self._end_point(math.nan, math.nan)
+
+    def add(self, batch: Batch, y: NDArray[Any]) -> None:
+        """Judge the outputs for the next batch of the sweep."""
+        in_blocks = y.dtype == np.float32 and self._function.definition.tabulated
+        if isinstance(batch, InputRun) and in_blocks and not self._allowed:
+            where = self._add_run(batch, y)
+        else:
+            inputs, outputs = widen(batch.arrays(self._fmt)), widen(y)
+            where = self._function.form.location(inputs)
+            x_before = np.append(self._last.location, where[:-1])
+            before = x_before, np.append(self._last.y, outputs[:-1])
+            self._count(
+                inputs, outputs, tally.reversals(self._function, self._fmt, *before, where, outputs)
+            )
+        self._first = self._first or self._end_point(float(where[0]), float(y[0]))
+        self._last = self._end_point(float(where[-1]), float(y[-1]))
+
+    def add_scattered(self, inputs: Inputs, y: Floats) -> JudgedPoints:
+        """Judge outputs that have no neighbours in a sweep."""
+        y, truth = self._judge(inputs, y, np.zeros(len(y), np.bool_))
+        return JudgedPoints.of(self._function, self._fmt, inputs, y, truth)
+
+    def part(self) -> PartialTally:
+        bins = np.flatnonzero(self._tally["inputs"])
+        return PartialTally(bins, self._tally[bins], self._first or self._last, self._last)
+
+    def _end_point(self, location: float, y: float) -> EndPoint:
+        return EndPoint(location, y, judge.bin_of(self._layout.edges, location))
+
+    @cached_property
+    def _context(self) -> blocks.BlockContext:
+        definition, fmt = self._function.definition, compiled_format(self._fmt)
+        pieces, edges = order.monotonic_pieces(definition), self._layout.edges
+        return blocks.BlockContext(table.load(definition), fmt, self._bounds, edges, *pieces)
+
+    def _add_run(self, run: InputRun, y: NDArray[np.float32]) -> Floats:
+        """Judge in blocks, and then what the blocks left. Gives the first and the last input."""
+        scratch, fmt, last = _scratch(InputRun.BATCH), self._fmt, self._last.y
+        if left := blocks.judge_run(self._context, scratch, self._tally, run.first, y, last):
+            at = scratch.leftover[:left]
+            x, x_before = (widen(fmt.at(run.first + at - back)) for back in (0, 1))
+            outputs, y_before = widen(y[at]), np.where(at > 0, widen(y[at - 1]), last)
+            reversed_ = tally.reversals(self._function, fmt, x_before, y_before, x, outputs)
+            self._count(x[None], outputs, reversed_)
+        return widen(fmt.at(np.array([run.first, run.first + run.size - 1])))
+
+    def _count(self, inputs: Inputs, y: Floats, reversed_: Mask) -> None:
+        for start in range(0, len(y), _SLICE):
+            at = slice(start, start + _SLICE)
+            self._judge(np.ascontiguousarray(inputs[:, at]), y[at], reversed_[at])
+
+    def _judge(self, inputs: Inputs, y: Floats, reversed_: Mask) -> tuple[Floats, Truth]:
+        truth = oracle.evaluate(self._function, self._fmt, inputs)
+        if self._allowed:
+            faults = np.empty(len(y), np.int64)
+            judge.classify_each(self._bounds, truth.location, y, truth.rounded, faults)
+            y = np.where(faults & self._allowed, truth.rounded, y)
+        judge.count(self._tally, self._layout.edges, self._bounds, inputs, y, truth, reversed_)
+        return y, truth

@@ -1,0 +1,1 @@
+"""The types that the rest of the engine shares. Only `job` and `result` need pydantic."""

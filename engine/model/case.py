@@ -1,0 +1,108 @@
+"""A case, and its outcome as the workers' answers come in."""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ulpwatch.engine.model import tally
+from ulpwatch.engine.model.parts import NO_PARITY, Finding, Parity, Probe, Status
+from ulpwatch.engine.model.ranges import Axis, Bounds, checked_axis, parse_range
+from ulpwatch.engine.model.tally import Tally
+from ulpwatch.reference import regions
+from ulpwatch.reference.errors import SubjectError, UnsupportedError, UsageError
+from ulpwatch.reference.formats import Format
+from ulpwatch.reference.forms import Function, Point
+from ulpwatch.subjects.base import RuntimeInfo, Spec
+
+Key = tuple[str, str, str]  # a case's subject, function and dtype
+FAILURES = (SubjectError, UnsupportedError, UsageError)  # the last from a user's function
+
+
+class Case(NamedTuple):
+    spec: Spec
+    function: Function
+    fmt: Format
+    sweep: str = "standard"
+    range: str | None = None
+    inputs: Path | None = None
+    inputs_sha256: str | None = None
+    against: Spec | None = None
+    budget: int = 0  # of a search
+    seed: int = 0
+    probe_large: bool = False
+    diagnose: bool = True
+    replay: tuple[Point, ...] = ()  # inputs to judge beside the sweep's
+    allowed: tuple[str, ...] = ()  # fault classes whose outputs count as right
+
+    def __str__(self) -> str:
+        return " ".join(self.key)
+
+    @property
+    def key(self) -> Key:
+        return self.spec.label, self.function.name, self.fmt.name
+
+    @property
+    def content(self) -> list[str | None]:
+        """The hashes of all the user's files that it is made from."""
+        specs = filter(None, (self.spec, self.against))
+        hashes = [each for spec in specs for each in (spec.source_sha256, spec.includes_sha256)]
+        return [*hashes, self.function.sha256, self.inputs_sha256]
+
+    @property
+    def axis(self) -> Axis:
+        return checked_axis(self.function, self.fmt, "standard", parse_range(self.range))
+
+
+@dataclass
+class SubjectStatus:
+    """Whether a subject has run so far, and on what."""
+
+    status: Status = "ok"
+    reason: str | None = None
+    runtime: RuntimeInfo | None = None
+
+    def ran_on(self, runtime: RuntimeInfo) -> None:
+        """Fail it if another worker's differed: figures from unlike devices are never added up."""
+        if self.runtime and replace(self.runtime, notes=()) != replace(runtime, notes=()):
+            self.fail(SubjectError("Its workers differ in their device or their versions."))
+        self.runtime = runtime
+
+    def fail(self, error: Exception) -> None:
+        if self.status == "ok":
+            self.status = "unsupported" if isinstance(error, UnsupportedError) else "error"
+            self.reason = str(error)
+
+
+class Mismatch(NamedTuple):
+    """The clearest of the outputs that differed in a probe, and where the others lie."""
+
+    point: Point = ()
+    y: float = math.nan
+    usual: float = math.nan  # the output for the same input in the base call
+    low: float = math.nan  # the least and greatest location that differed
+    high: float = math.nan
+    size: float = -1.0  # of the difference, as a share of the output or of 1
+    always_unwritten: bool = False  # the base call too leaves outputs unwritten
+
+
+ProbeResults = dict[Probe, Mismatch]
+
+
+@dataclass(eq=False)
+class Outcome:
+    """All that was learnt of a case. Its figures count only while `subject.status` is `ok`."""
+
+    case: Case
+    bins: Tally = field(init=False)
+    subject: SubjectStatus = field(default_factory=SubjectStatus)
+    against: SubjectStatus = field(default_factory=SubjectStatus)
+    exhaustive: bool = False
+    extent: Bounds = (0.0, 0.0)  # the least and greatest location swept
+    notes: tuple[str, ...] = ()
+    parity: Parity = NO_PARITY
+    probes: ProbeResults = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.bins = tally.empty(len(regions.layout(self.case.fmt)))

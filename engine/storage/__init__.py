@@ -1,0 +1,1 @@
+"""From a case's outcome to a stored run."""

@@ -1,0 +1,66 @@
+"""Any PTX entry as a routine: on a GPU where there is one, else emulated."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ulpwatch.kernels import gpu, nvrtc
+from ulpwatch.kernels.emulator import Emulated, ptx
+from ulpwatch.subjects.abi import calling
+from ulpwatch.subjects.abi.launch import CompiledRoutine, Launcher
+from ulpwatch.subjects.abi.signatures import Parameter
+from ulpwatch.subjects.base import RuntimeInfo, Spec, versions
+
+ARCHITECTURE = 90
+"""What source is compiled for without a GPU: the first with all 8- and 16-bit instructions."""
+_BLOCKS = (256, 1024, 512, 128, 64, 32)
+
+
+def native(index: int, used: dict[str, str]) -> RuntimeInfo:
+    return RuntimeInfo(f"cuda:{index}", gpu.name_of(index), versions=used)
+
+
+def emulated(kernel: Emulated, used: dict[str, str]) -> RuntimeInfo:
+    assumed = tuple(kernel.approximations)
+    runtime = RuntimeInfo(approximations=assumed, versions=used | versions("llvmlite"))
+    return replace(runtime, fidelity="modelled" if assumed else "exact")
+
+
+def routine(
+    spec: Spec,
+    text: str,
+    entry: str,
+    parameters: Sequence[Parameter],
+    used: dict[str, str],
+    cubin: Callable[[str], bytes] | None = None,
+) -> tuple[CompiledRoutine, RuntimeInfo]:
+    """`cubin` compiles for a GPU, if not by ptxas alone. Parameters past those given are null."""
+    declared, index = ptx.parse(text).routines[entry], spec.gpu(gpu.count)
+    if any(parameter.size > 8 for parameter in declared.parameters):
+        raise ptx.refuse("a parameter of more than 8 bytes; audit a kernel that wraps this one")
+    rest = [0] * (len(declared.parameters) - len(parameters))
+    launch: Launcher
+    blocks: tuple[int, ...] = (declared.threads,) if declared.threads else _BLOCKS
+    if index is None:
+        kernel = Emulated(text, entry)
+        blocks, runtime = (1, *blocks), emulated(kernel, used)  # one thread loops fastest
+
+        def launch(arguments: Sequence[object], grid: int, block: int) -> None:
+            kernel.launch(calling.addresses(arguments), grid, block)
+
+    else:
+        target = gpu.architecture_of(index)
+        code = cubin(target) if cubin else nvrtc.assemble(text, target, spec.source)
+        launch, runtime = gpu.launcher(code, entry, index), native(index, used)
+
+    def padded(given: Sequence[object], grid: int, block: int) -> None:
+        launch([*given, *rest], grid, block)
+
+    return CompiledRoutine(parameters, padded, blocks, gpu=index, copies=index is not None), runtime
+
+
+def place() -> str:
+    return gpu.name_of(0) if gpu.count() else "the CPU, emulated (no GPU was found)"
+
+
+def describe() -> str:
+    return f"NVRTC {nvrtc.version()} on {place()}"

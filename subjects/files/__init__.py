@@ -1,0 +1,1 @@
+"""Users' files: tables of inputs and outputs, Python modules, and what a source file includes."""

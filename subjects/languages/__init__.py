@@ -1,0 +1,1 @@
+"""Adapters that compile a user's source file."""

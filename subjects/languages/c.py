@@ -1,0 +1,198 @@
+"""`c:FILE_OR_LIBRARY:NAME`: a function in a C or C++ file, or a symbol of a shared library."""
+
+import ctypes
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ulpwatch.reference import userfiles
+from ulpwatch.reference.errors import CompileError, NotInstalledError, SubjectError
+from ulpwatch.reference.formats import Format
+from ulpwatch.reference.forms import Function
+from ulpwatch.subjects import cpus
+from ulpwatch.subjects.abi import calling, scalars, signatures
+from ulpwatch.subjects.abi.signatures import Parameter
+from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec
+from ulpwatch.subjects.languages import cxx, outline
+
+_LANGUAGES = {".c": "c", ".h": "c"} | dict.fromkeys((".cc", ".cpp", ".cxx", ".hpp", ".C"), "c++")
+_TYPES = {"float32": "float", "float64": "double", "float16": "_Float16", "bfloat16": "__bf16"}
+_PROOFS = {"float16": "__FLT16_MAX__", "bfloat16": "__BFLT16_MAX__"}  # that the compiler has it
+# -Bsymbolic: a file that defines its own erff must not get the C library's.
+_FLAGS = ("-O2", "-fPIC", "-shared", "-w", "-Wl,-Bsymbolic", "-Wl,--no-undefined")
+_LOOP = """
+static void $loop(@(const $T* $x)@, $T* $y, long $n) {
+  for (long $i = 0; $i < $n; ++$i) $y[$i] = ($T)$call(@($x[$i])@);
+}"""
+_TARGET = "\nvoid* $target = (void*)({});"
+_C_CODES = """
+#line 1 "{wrapper}"
+#define $code(v) _Generic((v), {known}, default: \\
+  __builtin_classify_type(v) == 5 ? 3 : __builtin_classify_type(v) == 1 ? 2 : 1)
+extern {declarations};
+const unsigned char $codes[64] = {{{codes}}};
+"""
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    spec.require_cpu()
+    language = _LANGUAGES.get(Path(spec.source).suffix)
+    if language is None:
+        return _from_library(spec, function, fmt)
+    text, compiler = spec.text(), _compiler(language)
+    _run(compiler, "-fsyntax-only", "-w", *spec.flags, "-x", language, spec.source)
+    macros = _run(compiler, "-dM", "-E", *spec.flags, "-x", language, os.devnull)
+    types = {dtype: (name,) for dtype, name in _TYPES.items() if _PROOFS.get(dtype, "") in macros}
+
+    def build(code: str, address: str | None) -> tuple[int, bytes]:
+        target = _TARGET.format(address or "$loop").replace("$", calling.PREFIX)
+        library = _built(spec, language, code + target)
+        codes = (ctypes.c_ubyte * 64).in_dll(library, f"{calling.PREFIX}codes")
+        return ctypes.c_uint64.in_dll(library, f"{calling.PREFIX}target").value, bytes(codes)
+
+    dialect = cxx.Dialect(types, "", _LOOP, build)
+    resolve = _resolve_c if language == "c" else cxx.resolve
+    address, callee = resolve(dialect, spec, text, function, fmt)
+    used = {"compiler": _run(compiler, "--version").partition("\n")[0], "libc": cpus.libc()}
+    routine = calling.on_host(address, callee.parameters)
+    tuned = any(flag.endswith("=native") for flag in spec.flags)
+    name = cpus.named(cpus.widest()) if tuned else cpus.scalar()
+    runtime = RuntimeInfo(device_name=name, versions=used)
+    return calling.adapt(routine, callee, function, fmt, runtime)
+
+
+def describe() -> str:
+    return _run(_compiler("c"), "--version").partition("\n")[0]
+
+
+def _compiler(language: str) -> str:
+    variable, usual = ("CC", "cc") if language == "c" else ("CXX", "c++")
+    command = os.environ.get(variable) or usual
+    if not shutil.which(shlex.split(command)[0]):
+        raise NotInstalledError(
+            f"There is no {command} here. Run `apt install g++`, or set {variable}."
+        )
+    return command
+
+
+def _run(compiler: str, *arguments: str) -> str:
+    done = subprocess.run(
+        [*shlex.split(compiler), *arguments],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=os.environ | {"LC_ALL": "C"},
+        stdin=subprocess.DEVNULL,
+    )
+    if done.returncode:
+        raise CompileError(compiler, done.stderr)
+    return done.stdout
+
+
+def _built(spec: Spec, language: str, code: str) -> ctypes.CDLL:
+    with TemporaryDirectory() as folder:
+        source, library = Path(folder, "wrapper"), f"{folder}/built.so"
+        source.write_text(code)
+        standard = ["-std=gnu++17"] if language == "c++" else []
+        files = ("-include", spec.source, "-x", language, str(source), "-x", "none", "-o", library)
+        _run(_compiler(language), *_FLAGS, *standard, *files, *spec.flags, "-lm")
+        return ctypes.CDLL(library)
+
+
+def _resolve_c(
+    dialect: cxx.Dialect[int], spec: Spec, text: str, function: Function, fmt: Format
+) -> tuple[int, calling.Callee]:
+    """C cannot take a function's type apart, so its parameters are declared again as variables."""
+    expanded = _run(_compiler("c"), "-E", "-P", *spec.flags, "-x", "c", spec.source)
+    heads = (each.code for each in outline.declarations(expanded) if each.name == spec.name)
+    listed = re.search(rf"\b{re.escape(spec.name)}\s*\(([^()]*)\)", next(heads, ""))
+    if listed is None:
+        raise spec.missing(outline.names(text))
+    parts = listed[1].split(",")
+    variables = [
+        re.sub(r"\w+\s*(\[.*)?$", lambda m, k=k: f"*$p{k}" if m[1] else f"$p{k}", part.strip())
+        for k, part in enumerate(parts)
+    ]
+    known = ", ".join(
+        f"{form.format(names[0])}: {cxx.CODES.index(Parameter(kind, dtype))}"
+        for dtype, names in dialect.types.items()
+        for form, kind in _C_FORMS
+    )
+
+    def build(code: str, address: str | None, *values: str) -> tuple[int, list[Parameter]]:
+        described = _C_CODES.format(
+            wrapper=cxx.WRAPPER,
+            known=known,
+            declarations="; extern ".join(variables).replace("register ", ""),
+            codes=", ".join(f"$code({value})" for value in values),
+        )
+        built, codes = dialect.build(calling.generated(described + code, function), address)
+        return built, cxx.decoded(codes)
+
+    # A second declaration gives an `inline` function a body that can be called.
+    again = f"extern __typeof__({spec.name}) {spec.name};"
+    names = [f"$p{k}" for k in range(len(parts))]
+    built, parameters = build(again, spec.name, *names)
+    if any(parameter.kind == "pointer" for parameter in parameters):
+        return built, calling.Callee(spec, parameters)
+    roles = signatures.of_scalar(spec, function, parameters, fmt)
+    arguments = ", ".join(f"${role}" if role[0] == "x" else role for role in roles)
+    call = f"typedef {_TYPES[fmt.name]} $T;\n#define $call(@($x)@) {spec.name}({arguments})"
+    built, (result,) = build(f"{again}\n{call}{_LOOP}", None, f"{spec.name}({', '.join(names)})")
+    return built, calling.looped(spec, function, fmt, result.dtype)
+
+
+_C_FORMS: Any = (("{}", "float"), ("{}*", "pointer"), ("const {}*", "pointer"))
+
+
+@cache
+def _library(source: str) -> tuple[ctypes.CDLL, str]:
+    """The library, and the file that the loader found for it."""
+    try:
+        library = ctypes.CDLL(source)
+    except OSError as error:
+        endings = " ".join(_LANGUAGES)
+        raise SubjectError(
+            f"Cannot load {error}. A source file must end in one of {endings}"
+        ) from None
+    link_map = ctypes.POINTER(ctypes.c_char_p)()  # its second word is the path
+    ctypes.CDLL(None).dlinfo(ctypes.c_void_p(library._handle), 2, ctypes.byref(link_map))
+    return library, os.fsdecode(link_map[1])
+
+
+def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    """A symbol declares nothing. It is taken for a scalar function unless a signature says else."""
+    library, path = _library(spec.source)
+    if spec.flags:
+        raise SubjectError("A library is already built, so it takes no flags.")
+    if not shutil.which("nm"):
+        raise NotInstalledError("Reading a library's symbols needs nm. Run: apt install binutils")
+    # The loader would also find a name in the libraries that this one uses.
+    names = re.findall(r" [TWi] ([^@\s]+)", _run("nm", "-D", "--defined-only", path))
+    if spec.name not in names:
+        raise spec.missing(names)
+    symbol, roles = library[spec.name], signatures.roles(spec, function)
+    used = {Path(path).resolve().name: f"sha256 {userfiles.sha256(path)}"}
+    runtime = RuntimeInfo(device_name=cpus.named(cpus.widest()), versions=used)
+    if signatures.on_arrays(spec):
+        parameters = [signatures.implied(role, fmt) for role in roles]
+        address = ctypes.cast(symbol, ctypes.c_void_p).value or 0
+        routine, callee = calling.on_host(address, parameters), calling.Callee(spec, parameters)
+        return calling.adapt(routine, callee, function, fmt, runtime)
+    if roles != signatures.roles(replace(spec, signature=None), function):
+        raise SubjectError("A library's scalar function can take the inputs only, in their order.")
+
+    def as_dtype(each: Format) -> Kernel:
+        if each.bits < 32:
+            raise SubjectError(f"A library's scalar function cannot be called with {each.name}.")
+        return Kernel(scalars.looped(symbol, function, each))
+
+    notes = calling.check_dtype(as_dtype, spec, function, fmt)
+    return Kernel(as_dtype(fmt).run, runtime.with_notes(*notes))

@@ -1,0 +1,128 @@
+"""`ptx:FILE:NAME`: a scalar `.func` or an elementwise `.entry`."""
+
+import re
+
+from ulpwatch.kernels import nvrtc
+from ulpwatch.kernels.emulator import ptx
+from ulpwatch.kernels.emulator.rules import width
+from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.formats import Format
+from ulpwatch.reference.forms import Function
+from ulpwatch.subjects.abi import calling, devices, signatures
+from ulpwatch.subjects.abi.signatures import Parameter
+from ulpwatch.subjects.base import Kernel, Spec, versions
+
+_FLOATS = {4: "float32", 8: "float64"}
+_STORE = re.compile(r"st(?!\.param|\.local)\..*\D(\d+)")
+_LOOP = """
+.visible .entry {entry}({parameters}, .param .u64 p_y, .param .u64 p_n) {{
+  .reg .u64 %i, %n, %step, %at; .reg .u32 %r<4>; .reg .pred %done;
+  .reg .b{bits} {registers}, %y; .reg .b{result_bits} %result;
+  mov.u32 %r0, %ctaid.x; mov.u32 %r1, %ntid.x; mov.u32 %r2, %tid.x; mov.u32 %r3, %nctaid.x;
+  cvt.u64.u32 %i, %r2; mad.wide.u32 %i, %r0, %r1, %i; mul.wide.u32 %step, %r1, %r3;
+  ld.param.u64 %n, [p_n];
+next:
+  setp.ge.u64 %done, %i, %n; @%done ret;
+  {loads}
+  {{ {call} }}
+  {convert} %y, %result;
+  ld.param.u64 %at, [p_y]; mad.lo.u64 %at, %i, {size}, %at; st.b{bits} [%at], %y;
+  add.u64 %i, %i, %step; bra next;
+}}
+"""
+_LOAD = "ld.param.u64 %at, [p_{0}]; mad.lo.u64 %at, %i, {1}, %at; ld.b{2} %{0}, [%at];"
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    text = spec.text()
+    _check(spec, text)
+    routines = ptx.parse(text).routines
+    mangled = [
+        name for name in routines if re.match(rf"_Z.*{len(spec.name)}{re.escape(spec.name)}", name)
+    ]
+    name = mangled[0] if spec.name not in routines and len(mangled) == 1 else spec.name
+    if name not in routines:
+        raise spec.missing(routines)
+    declared = routines[name]
+    if declared.is_entry:
+        stores = (_STORE.fullmatch(step.opcode) for step in declared.instructions)
+        parameters = [_parameter(declared, each) for each in declared.parameters]
+        callee = calling.Callee(spec, parameters, (), frozenset(int(s[1]) for s in stores if s))
+    else:
+        loop, result = _wrapper(spec, function, fmt, name, declared)
+        text, name, callee = text + loop, calling.LOOP, calling.looped(spec, function, fmt, result)
+        if fmt.bits == 16:  # float16 and bfloat16 look alike
+            untyped = [Parameter(each.kind) for each in callee.parameters]
+            callee = callee._replace(parameters=untyped, stored_bits=frozenset([16]))
+    used = versions("nvidia-nvjitlink")
+    routine, runtime = devices.routine(spec, text, name, callee.parameters, used)
+    return calling.adapt(routine, callee, function, fmt, runtime)
+
+
+def describe() -> str:
+    nvrtc.assemble(".version 7.0\n.target sm_80\n.address_size 64\n", "sm_80", "empty")
+    return devices.describe()
+
+
+def _check(spec: Spec, text: str) -> None:
+    """ptxas judges whether it is PTX. The emulator would run some text that is not."""
+    target = re.search(r"(?m)^\s*\.target\s+(sm_(\d+)\w*)", text)
+    is_newer = target and int(target[2]) >= devices.ARCHITECTURE
+    nvrtc.assemble(
+        text, target[1] if target and is_newer else f"sm_{devices.ARCHITECTURE}", spec.source
+    )
+
+
+def _parameter(entry: ptx.Routine, variable: ptx.Variable) -> Parameter:
+    """A pointer and a 64-bit count have one type. Only a count is compared or converted."""
+    if variable.length > 1:
+        return Parameter("other")
+    if variable.kind[0] == "f":
+        return Parameter("float", f"float{width(variable.kind)}")
+    steps = entry.instructions
+    loaded = {s.operands[0] for s in steps if s.operands[1:] == [f"[{variable.name}]"]}
+    uses = {s.opcode.split(".")[0] for s in steps if loaded & set(s.operands[1:])}
+    is_count = variable.size < 8 or (
+        "cvta" not in uses and uses & {"setp", "cvt", "shr", "min", "div"}
+    )
+    return Parameter("integer" if is_count else "pointer")
+
+
+def _wrapper(
+    spec: Spec, function: Function, fmt: Format, name: str, declared: ptx.Routine
+) -> tuple[str, str | None]:
+    """An entry that calls the function on each element, and the dtype that the function returns."""
+    parameters = [Parameter("float", _FLOATS.get(each.size)) for each in declared.parameters]
+    roles = signatures.of_scalar(spec, function, parameters, fmt)
+    if len(declared.returns) != 1:
+        raise SubjectError(f"{spec.name} does not return one value.")
+    (result,), size = declared.returns, fmt.bits // 8
+    if fmt.bits == 8 or declared.parameters[roles.index("x")].size != size:
+        raise UnsupportedError(f"{spec.name} does not take {fmt.name}.")
+    if result.size != size and (result.size, size) != (8, 4):
+        raise UnsupportedError(f"{spec.name} does not return {fmt.name}.")
+
+    def like(variable: ptx.Variable, alias: str) -> str:
+        if variable.length > 1:
+            return f".param .align {variable.size} .{variable.kind} {alias}[{variable.length}];"
+        return f".param .{variable.kind} {alias};"
+
+    call = like(result, "returned")
+    for k, (role, variable, parameter) in enumerate(
+        zip(roles, declared.parameters, parameters, strict=True)
+    ):
+        dtype = None if variable.kind[0] in "su" else parameter.dtype or fmt.name
+        value = f"%{role}" if role in signatures.DATA else signatures.bits(role, dtype)
+        call += f"{like(variable, f'a{k}')} st.param.b{8 * variable.size} [a{k}], {value};"
+    call += f"call (returned), {name}, ({', '.join(f'a{k}' for k in range(len(roles)))});"
+    return _LOOP.format(
+        entry=calling.LOOP,
+        parameters=", ".join(f".param .u64 p_{x}" for x in function.arguments),
+        registers=", ".join(f"%{x}" for x in function.arguments),
+        bits=fmt.bits,
+        result_bits=8 * result.size,
+        size=size,
+        loads="".join(_LOAD.format(x, size, fmt.bits) for x in function.arguments),
+        call=f"{call} ld.param.b{8 * result.size} %result, [returned];",
+        convert=f"mov.b{fmt.bits}" if result.size == size else "cvt.rn.f32.f64",
+    ), _FLOATS.get(result.size, fmt.name)

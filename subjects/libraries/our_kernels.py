@@ -1,0 +1,23 @@
+"""`ulpwatch`: our own CUDA kernels."""
+
+from functools import partial
+
+from ulpwatch.kernels import arrays, catalogue, gpu, nvrtc
+from ulpwatch.reference.formats import Format
+from ulpwatch.reference.forms import Function
+from ulpwatch.subjects.abi import devices
+from ulpwatch.subjects.base import Kernel, Spec, versions
+from ulpwatch.subjects.memory import CudaMemory
+
+describe = devices.describe
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    program, index = catalogue.program(function.name, fmt), spec.gpu(gpu.count)
+    used = {**versions("ulpwatch"), "nvrtc": nvrtc.version()}
+    if index is not None:
+        return Kernel(
+            partial(gpu.run, program), devices.native(index, used), CudaMemory(index, fmt)
+        )
+    runtime = devices.emulated(arrays.emulated(program), used)
+    return Kernel(partial(arrays.emulate, program), runtime, offsets=True)

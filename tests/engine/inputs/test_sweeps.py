@@ -1,0 +1,117 @@
+import hashlib
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import every_value, judged, spelt
+from ulpwatch.engine.inputs import sweeps
+from ulpwatch.engine.model.ranges import checked_axis, parse_range
+from ulpwatch.reference import regions, sampling
+from ulpwatch.reference.errors import UsageError
+from ulpwatch.reference.formats import FORMATS, widen
+from ulpwatch.reference.functions import FUNCTIONS
+
+
+def inputs(name, dtype, sweep="standard", interval=None):
+    plan, fmt = sweeps.plan(FUNCTIONS[name], FORMATS[dtype], sweep, interval), FORMATS[dtype]
+    batches = [batch.arrays(fmt) for chunk in plan.chunks for batch in chunk.split(chunk.BATCH)]
+    return [np.concatenate(column) for column in zip(*batches, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "digest"),
+    [
+        ("gelu", "float32", "618d4cefe1e422fe"),
+        ("erfinv", "float64", "9ecbf25adc1e8534"),
+        ("gelu_grad", "float64", "363c4b9ef7b5240a"),
+        ("add_gelu", "bfloat16", "a009abcb5b0e9462"),
+    ],
+)
+def test_the_standard_inputs_do_not_move(name, dtype, digest):
+    """Baselines depend on them. To change them, raise the version and keep the old ones too."""
+    content = b"".join(column.tobytes() for column in inputs(name, dtype))
+    assert (sampling.VERSION, hashlib.sha256(content).hexdigest()[:16]) == (1, digest)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("erf", "float32"), ("erf", "float64"), *[("add_gelu", d) for d in ("bfloat16", "float32")]],
+)
+def test_every_region_is_sampled(name, dtype):
+    function, fmt = FUNCTIONS[name], FORMATS[dtype]
+    bins = judged(
+        function, fmt, sweeps.plan(function, fmt, "standard", None).chunks, lambda *x: x[0]
+    )
+    counts = Counter()
+    for region, count in zip(regions.layout(fmt).region, bins["inputs"], strict=True):
+        counts[region] += count
+    single = {"-inf", "-0", "+0", "+inf", "nan"}
+    assert all(counts[region] for region in single)
+    assert min(count for region, count in counts.items() if region not in single) >= 4096
+
+
+def test_every_float64_binade_and_edge_is_there():
+    (x,) = inputs("gelu_grad", "float64")
+    powers = np.ldexp(1.0, np.arange(-1074, 1024))
+    root = float(FUNCTIONS["gelu_grad"].definition.roots[0])
+    edges = [*powers, *-np.nextafter(powers, 0), root, np.nextafter(root, 0), -math.inf]
+    assert np.isin(edges, x).all()
+
+
+def test_regions():
+    names = list(dict.fromkeys(regions.layout(FORMATS["float32"]).region))
+    positive = names[names.index("+0") :]
+    assert positive[:4] == ["+0", "+subnormal", "+[2^-126, 2^-124)", "+[2^-124, 2^-108)"]
+    assert positive[9:12] == ["+[2^-28, 2^-12)", "+[2^-12, 2^-11)", "+[2^-11, 2^-10)"]
+    assert positive[29:31] == ["+[2^7, 2^8)", "+[2^8, 2^24)"]
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float16", "bfloat16"])
+def test_narrow_formats_are_swept_whole(dtype):
+    (x,) = inputs("erf", dtype)
+    assert sorted(x.view(f"u{x.itemsize}")) == list(range(2 ** FORMATS[dtype].bits))
+
+
+def test_every_fp8_pair_is_swept():
+    x, x2 = (column.view(np.uint8).astype(int) for column in inputs("add_gelu", "float8_e5m2"))
+    assert sorted(x * 256 + x2) == list(range(2**16))
+
+
+bound = st.floats(allow_nan=False) | st.floats(-8, 8) | st.floats(-1e-7, 1e-7)
+
+
+@given(st.sampled_from(["float8_e4m3fn", "float8_e5m2", "float16"]), bound, bound)
+def test_a_range_takes_just_the_values_in_it(dtype, a, b):
+    low, high = sorted((a, b))
+    values = widen(every_value(FORMATS[dtype]))
+    wanted = values[(low <= values) & (values <= high)]
+    if len(wanted):
+        assert sorted(spelt(inputs("erf", dtype, "exhaustive", (low, high))[0])) == sorted(
+            spelt(wanted)
+        )
+    else:
+        with pytest.raises(UsageError, match="lies in the range"):
+            inputs("erf", dtype, "exhaustive", (low, high))
+
+
+@pytest.mark.parametrize("name", ["gelu", "add_gelu"])
+def test_a_narrow_range_is_sampled_afresh(name):
+    columns = inputs(name, "float64", "standard", (1.0, 1.001))
+    assert len(columns[0]) >= 4096
+    assert all(((x >= 1) & (x <= 1.001)).all() for x in columns)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("erf", "float64"), ("add_gelu", "float32")])
+def test_more_than_two_to_the_32_is_refused(name, dtype):
+    with pytest.raises(UsageError, match=r"limit is 2\^32"):
+        checked_axis(FUNCTIONS[name], FORMATS[dtype], "exhaustive", None)
+
+
+@pytest.mark.parametrize("text", ["1", "2:1", "a:b", "nan:1", "1:2:3"])
+def test_bad_ranges(text):
+    with pytest.raises(UsageError, match=r"range|number"):
+        parse_range(text)
