@@ -65,7 +65,7 @@ def _common_path(listing: str) -> list[str]:
         following = [at + 16] if guard or not re.match("BRA|EXIT|RET", opcode) else []
         if opcode.startswith("BRA"):
             following += [int(re.findall(r"0x[0-9a-f]+", operands)[-1], 16)]
-            following += [at + 16] * ("P" in operands)
+            following += [at + 16] if "P" in operands else []
         for target in following:
             heapq.heappush(queue, (length + 1, target, [*path, opcode]))
 

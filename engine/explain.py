@@ -42,7 +42,7 @@ def explain(
     timeout: float,
     probed: Sequence[str] = (),
 ) -> list[Explanation]:
-    """`probed` names the probes to try on each input."""
+    """The true value and each subject's output at each point, with the probes in `probed`."""
     found = [Explanation(point, function.exact(fmt, point), []) for point in points]
     queue = [
         (outcome := Outcome(Case(spec, function, fmt)), _answer(outcome, each, probed))

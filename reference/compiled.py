@@ -75,7 +75,7 @@ running_sum = _binary(lambda builder, values: builder.fadd(*values, flags=("reas
 
 @jit
 def count_from(start: int, step: int, out: NDArray[Any]) -> None:
-    """`arange` at the speed of the stores, several times NumPy's."""
+    """Fill `out` like `arange`, which in NumPy is several times slower."""
     for i in range(len(out)):
         out[i] = start + step * i
 

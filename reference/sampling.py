@@ -48,7 +48,7 @@ def pairs(definition: Definition, fmt: Format, low: int, high: int) -> Ordinals:
         return (_noise(salt, n) % np.uint64(bound)).astype(np.int64)
 
     def beside(down: Ordinals, salt: int) -> Ordinals:
-        """Either sign, `down` binades below x, with unrelated digits."""
+        """Partners for x of either sign, `down` binades below it, with unrelated digits."""
         digits = 1 + np.ldexp(draw(salt, 2 ** (fmt.precision - 1)), 1 - fmt.precision)
         size = np.ldexp(digits, np.frexp(x)[1] - 1 - down)
         return fmt.ordinals(fmt.round(size * (1 - 2 * draw(salt + 1, 2))))
@@ -113,7 +113,7 @@ def _spread(first: int, last: int, count: int, repeat: bool = False) -> Ordinals
 
 
 def _noise(salt: int, count: int) -> np.ndarray[tuple[int], np.dtype[np.uint64]]:
-    """Raw generator output, which NumPy keeps the same across releases; its distributions move."""
+    """Raw random bits. NumPy keeps those the same across releases, but not its distributions."""
     return np.random.PCG64([VERSION, salt % 2**64]).random_raw(count)
 
 

@@ -34,7 +34,7 @@ def small(value: float | None) -> str:
 
 
 def maximum(result: Result | Cell, field: str = "max_ulp") -> str:
-    """A sampled maximum is only a lower bound, and says so."""
+    """A maximum as text. That of a sample is marked as a lower bound."""
     value = getattr(result, field)
     text = small(value) if field == "max_abs" else number(value)
     return text if value is None or result.exhaustive else f"\N{GREATER-THAN OR EQUAL TO}{text}"

@@ -110,7 +110,7 @@ class Views:
         before: Run | Sequence[Entry],
         number: int | None = None,
     ) -> View:
-        """`before` is a run, or a baseline file's entries. The case `number` comes first."""
+        """A verdict against a run or a baseline's entries, with the case `number` first."""
         numbers = {r.key: n for n, r in enumerate(run.results)} if run else {}
         cases = [(c, numbers.get((c.subject, c.function, c.dtype))) for c in verdict.cases]
         cases.sort(key=lambda c: (c[1] != number or number is None, c[0].status != "worse"))

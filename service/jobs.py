@@ -66,7 +66,7 @@ class Queue:
             database.executescript(_SCHEMA)
 
     def submit(self, job: Submission, key: str | None = None) -> JobState:
-        """A job that comes again with its `key` is the same job."""
+        """Queue a job. If its `key` has been used, give the job that was queued then."""
         digest = hashlib.sha256(json.dumps(job.model_dump(), sort_keys=True).encode()).hexdigest()
         for state in self._states(
             "INSERT INTO jobs (id, key, digest, small, job, sources) SELECT ?, ?, ?, ?, ?, ? "

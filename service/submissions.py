@@ -67,7 +67,7 @@ class Submission(Job):
         return self.cases <= _SMALL_CASES and self.size <= _SMALL_INPUTS
 
     def resolved(self, settings: ServiceSettings, folder: Path) -> tuple[LocalJob, list[Spec]]:
-        """`folder` is where the sources will be. No file is touched for a name that is refused."""
+        """The job to run, with its sources to be in `folder`. This checks, and touches no file."""
         if (self.sources or self.flags or self.signature) and not settings.allow_source:
             raise ForbiddenError(
                 "Source and compiler options run code on the server. It takes them only when "

@@ -84,7 +84,7 @@ def parse_device(text: str) -> str:
 
 
 def parse(typed: str, device: str | None = None, directory: str = "") -> Spec:
-    """`device` applies unless the subject ends in its own `@cpu` or `@cuda[:N]`."""
+    """Read a subject's name. `device` applies unless the name ends in `@cpu` or `@cuda[:N]`."""
     text = typed.strip()
     if suffix := re.search(r"@(\w*(?::\d+)?)$", text):
         text, device = text[: suffix.start()], suffix[1]
@@ -114,7 +114,7 @@ def _words(flag: str) -> list[str]:
 
 
 def configured(specs: Sequence[Spec], flags: Sequence[str], signature: str | None) -> list[Spec]:
-    """Each option goes to the subjects that take it. One that none takes is a mistake."""
+    """Give each option to the subjects that take it, and refuse one that none takes."""
     done = list(specs)
     signature = None if signature is None else signatures.normalised(signature)
     words = tuple(word for flag in flags for word in _words(flag))

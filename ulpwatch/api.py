@@ -108,7 +108,7 @@ def measure(
 
 
 def load_run(run_id: str, store: str | PathLike[str] | None = None) -> Run:
-    """The id may be `latest`."""
+    """Open a stored run. The id may be `latest`."""
     return Store(Settings.of(store=store).store).load(run_id)
 
 

@@ -1,4 +1,8 @@
-"""Cancellation: the true value shrinks, and the absolute error stays where it was."""
+"""Cancellation: the true value shrinks, and the absolute error stays where it was.
+
+Subtracting nearly equal terms leaves the rounding error of those terms, however small the result.
+So along each stretch where the true value shrinks, we look for a level that the error keeps.
+"""
 
 from itertools import pairwise
 

@@ -64,7 +64,7 @@ class Evidence:
         return replace(self, function=other, points=JudgedPoints.of(other, self.fmt, p.inputs, p.y))
 
     def measurable(self) -> "Evidence":
-        """Only the inputs whose error has a size and a place."""
+        """The evidence without the points whose error or location is not finite."""
         p = self.points
         return replace(self, points=p[np.isfinite(p.error) & np.isfinite(p.where)])
 
@@ -101,7 +101,7 @@ class Evidence:
         return finding.shown(self.audited, self.fmt, ranges, witness, why)
 
     def with_underflow(self, mask: Mask) -> Mask:
-        """The mask, and the errors near underflow that carry on from it."""
+        """The mask, extended to the errors near underflow that lie next to it."""
         near_underflow = self.near_underflow(self.points) & self.beyond_noise(self.points)
         grown = mask.copy()
         for run in runs(self.near_underflow(self.points)):

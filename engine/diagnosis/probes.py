@@ -38,7 +38,7 @@ _SPARE = 5  # a call may need this many times its input: the output, and copies 
 
 
 class _Call(NamedTuple):
-    """`length` of the values, from number `start` on and round again, laid out by `arrange`."""
+    """A call on `length` of the values, repeated from number `start` and laid out by `arrange`."""
 
     words: str
     length: int
@@ -65,7 +65,7 @@ def run(
     names: Sequence[str],
     watched: Mask | None,
 ) -> ProbeResults:
-    """`watched` masks the values whose outputs are compared, if not all."""
+    """Run the named probes. If `watched` is given, only those values' outputs are compared."""
     form, fmt = case.function.form, case.fmt
     try:
         with _prefilled(kernel, fmt, _BASE_FILL) as filled:

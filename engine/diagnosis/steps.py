@@ -29,7 +29,7 @@ def jumps(evidence: Evidence, unexplained: Mask) -> NDArray[np.intp]:
 
 
 def _changes_beyond_noise(evidence: Evidence, p: JudgedPoints) -> Mask:
-    """For each two neighbours: one is off, by about as much as the error changes between them."""
+    """For each two neighbours, whether the error changes between them by more than noise."""
     beyond_noise, scaled = evidence.beyond_noise(p), abs(np.diff(p.scaled)) > evidence.noise
     large: Mask = (beyond_noise[1:] | beyond_noise[:-1]) & (
         scaled | (beyond_noise[1:] != beyond_noise[:-1]) & (p.y[1:] * p.y[:-1] == 0)

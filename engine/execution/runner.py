@@ -1,4 +1,8 @@
-"""Running cases: each free worker takes the next piece of work."""
+"""Runs cases: each free worker takes the next piece of work.
+
+A piece of work is a generator of steps (see `case_run`). The scheduler sends each step to a worker
+and passes the answer back. Nothing here, or below, needs pydantic, so it runs on a bare machine.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -30,7 +34,7 @@ def run(
     case_timeout: float | None = None,
     finished: Callable[[int, Outcome], None] = lambda *_: None,
 ) -> list[Outcome]:
-    """`finished` gets each case's number and outcome as soon as its sweep and diagnosis end."""
+    """Run cases. `finished` gets each one's number and outcome as soon as it is diagnosed."""
     runs = list(map(CaseRun, cases))
     unfinished = dict(enumerate(runs))
 

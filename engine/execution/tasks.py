@@ -36,7 +36,7 @@ class Judged(NamedTuple):
 def judge_chunk(
     task: Task, allowed: Sequence[str], chunk: Batch, others: Path | None = None
 ) -> Judged:
-    """`others` is the file in which `record` left another subject's outputs for this chunk."""
+    """Judge a chunk. `others` is the file in which `record` left another subject's outputs."""
     runtime, batches = _outputs(task, chunk)
     first = next(batches)
     from ulpwatch.engine.judging import builder, parity

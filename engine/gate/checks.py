@@ -41,7 +41,7 @@ class CheckResult:
 def measure(
     checks: Sequence[Check], settings: Settings, progress: runner.Progress | None = None
 ) -> list[CheckResult]:
-    """Allowed faults and ranged budgets each take a sweep of their own, so that both are exact."""
+    """Run the checks. Allowed faults and ranged budgets get sweeps of their own, to be exact."""
     if not checks:
         return []
     plans = [[check.case, *_further(check)] for check in checks]

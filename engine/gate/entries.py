@@ -86,7 +86,7 @@ def device_of(result: Result) -> str:
 def measured(
     result: Result, version: Any, regions: Iterable[Row], faults: Iterable[Row] = ()
 ) -> MeasuredCase:
-    """`version` is that of the standard sweep."""
+    """A result and its rows as the gate sees them. `version` is that of the standard sweep."""
     rows = {row["region"]: row for row in regions}
     entry = Entry(
         **result.model_dump(include={"subject", "function", "dtype", "fidelity"}),

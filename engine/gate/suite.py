@@ -40,7 +40,7 @@ class _CaseTable(Budget):
 
 
 def load(path: Path, device: str | None = None) -> list[Check]:
-    """`device` overrides the file's."""
+    """Read a suite. `device` overrides the one that the file names."""
     document = _read(path)
     if stray := next((key for key in document if key not in ("case", "device")), None):
         raise UsageError(f"{path}: {unknown('key', stray, ('case', 'device'))}")

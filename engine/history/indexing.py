@@ -67,7 +67,7 @@ class _Writer:
         self._entry, self._compared = cache(self._read_entry), cache(self._compare)
 
     def refresh(self, ids: list[str]) -> None:
-        """Forget these runs, add those that exist, and mend all that stood beside them."""
+        """Index these runs anew, or drop those that are gone, and compare their neighbours."""
         db, places = self._db, set()
         with db:
             db.execute("BEGIN IMMEDIATE")

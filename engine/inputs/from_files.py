@@ -18,7 +18,7 @@ from ulpwatch.subjects.files.datafiles import Columns
 
 
 def plan(case: Case) -> Sweep:
-    """Every row counts, repeats too. They are put in ascending order, as in any sweep."""
+    """A sweep of a file's rows, repeats included, in ascending order as in any sweep."""
     function, fmt, axis, y = case.function, case.fmt, case.axis, None
     if case.inputs:
         values, notes = _inputs(case.inputs, case.inputs_sha256, function.arguments, fmt)

@@ -87,5 +87,5 @@ def searches(standard: Sweep, axis: Axis, budget: int, seed: int) -> list[Search
 
 
 def _chunked(inputs: InputRun | InputList, function: Function, size: int) -> tuple[Batch, ...]:
-    """Where mpmath judges every input, a chunk is small, so that all cores get some."""
+    """Cut into chunks: small ones where mpmath judges every input, so that all cores get some."""
     return tuple(inputs.split(size if function.definition.tabulated else 2**14))

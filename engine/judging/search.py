@@ -40,7 +40,7 @@ def run(plan: SearchPlan, case: Case, outputs_of: Callable[[InputList], Floats])
 
 
 def _best(ordinals: Ordinals, scores: Floats, fmt: Format, share: float) -> tuple[Ordinals, Floats]:
-    """The worst input of each of the worst cells. Cells narrow as the budget is spent."""
+    """Keep the worst input of each bad neighbourhood. These narrow as the budget is spent."""
     cut = max(len(scores) - 16 * _KEPT, 0)
     threshold = np.partition(scores, cut)[cut]
     order = np.flatnonzero(scores >= threshold)

@@ -129,7 +129,7 @@ class Store:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """A folder for a run in the making. Taken first, it shows a bad store before the work."""
+        """A folder to write a run in. Take it first, so that a bad store shows before the work."""
         self.prepare()
         with self._writing():
             folder = tempfile.TemporaryDirectory(dir=self._drafts, ignore_cleanup_errors=True)

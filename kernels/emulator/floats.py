@@ -32,7 +32,7 @@ _ARITY = {"fma": 3, "mad": 3, "sqrt": 1, "rcp": 1, "neg": 1, "abs": 1}
 def floating(
     kind: str, count: int, modifiers: str, step: Callable[..., Value], mode: str | None = None
 ) -> Operation:
-    """`step` between the modifiers. Given a mode, it works in float64 and is then rounded so."""
+    """Wrap `step` in its flushing and clamping. With a mode, work in float64 and round so."""
     flush = "ftz" in modifiers
     mode = mode or (None if kind in ("f32", "f64") else "rn")
 

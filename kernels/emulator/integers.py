@@ -74,7 +74,7 @@ def _extreme(name: str, kind: str) -> Operation:
 
 
 def _shifted(builder: Any, direction: str, value: Value, count: Value) -> Value:
-    """A count past the width shifts everything out; in LLVM it would be undefined."""
+    """Shift as PTX does: a count past the width, undefined in LLVM, shifts everything out."""
     bits = value.type.width
     most = resize(builder, intrinsic(builder, "umin", count, count.type(bits - 1)), bits)
     result = getattr(builder, direction)(value, most)
@@ -215,7 +215,7 @@ def _compare(name: str, kind: str) -> Operation:
 @rule(r"set.(\w+(?:.ftz)?).([su](?:16|32)|f32|b?f16).(\w+(?<!x2))()")
 @rule(r"set.(\w+(?:.ftz)?).([su]32|b?f16x2).(b?f16)(x2)")
 def _set(relation: str, result: str, kind: str, packed: str) -> Operation | None:
-    """True is 1.0 in a float, and all ones in an integer."""
+    """Compare, and store true as 1.0 in a float or as all ones in an integer."""
     compare = rules.operation_of(f"setp.{relation}.{kind}")
     if compare is None:
         return None

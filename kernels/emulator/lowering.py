@@ -238,7 +238,7 @@ class _RoutineLowering:
             self._write(target, "pred", result)
 
     def _call(self, operands: list[str]) -> None:
-        """A parameter goes by its address. A register or a number goes by that of a copy."""
+        """Lower a call. Each argument goes by address: a register or a number by that of a copy."""
         builder, name = self._builder, next(o for o in operands if not o.startswith("("))
         if name not in self._routines:
             raise ptx.refuse(f"a call to `{name}`, which the module does not define")

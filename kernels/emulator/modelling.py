@@ -89,7 +89,7 @@ def _may_fuse(steps: list[ptx.Instruction], kind: str) -> bool:
 
 
 def fused(routine: ptx.Routine) -> list[ptx.Statement]:
-    """The body with each sum of such a product as an `fma`."""
+    """The routine's body, with each sum of an unrounded product turned into an `fma`."""
     steps = routine.instructions
     writes = Counter(name for step in steps for name in _names(*step.operands[:1]))
     products = {

@@ -29,7 +29,7 @@ _RULES: list[tuple[re.Pattern[str], Callable[..., Operation | None]]] = []
 
 
 def rule(pattern: str) -> Callable[[Rule], Rule]:
-    """In the pattern, a dot is a dot."""
+    """Register a rule for the opcodes that match. A dot in the pattern matches only a dot."""
 
     def register(make: Rule) -> Rule:
         _RULES.append((re.compile(pattern.replace(".", r"\.")), make))
@@ -52,7 +52,7 @@ def width(kind: str) -> int:
 
 
 def llvm_type(kind: str) -> Any:
-    """Narrow and packed floats stay integers; see `rounding`."""
+    """The LLVM type for a PTX type. Narrow and packed floats stay integers; see `rounding`."""
     return _FLOATS.get(kind) or ir.IntType(width(kind))
 
 

@@ -218,7 +218,7 @@ class Custom(Definition):
 
     @cached_property
     def landmarks(self) -> tuple[Real, ...]:
-        """Values that span its range. Where the survey cannot bound that, it is the whole line."""
+        """Values that span its range, or both infinities where the survey cannot bound that."""
         with precision(256):
             inner = [*(y for _, y in self._survey), *map(self.value, self.turns)]
         whole = len(self._survey) == 2 * len(_GRID) + 1 and len(self.turns) < _MOST_MARKS

@@ -8,7 +8,7 @@ from mpmath import mp
 from ulpwatch.reference.definition import Asymptote, Definition, Line, Real, step
 
 
-def erfc(x: Real) -> Real:
+def _erfc(x: Real) -> Real:
     # mpmath overflows on a huge argument. There the asymptotic series' first term is good to
     # 2^-200, and the value is so far below every format that only its sign matters.
     if x > 2**100:
@@ -41,7 +41,7 @@ def _positive_erfinv(x: Real, bits: int) -> Real:
 
 
 def ndtr(x: Real) -> Real:
-    return erfc(-x / mp.sqrt(2)) / 2
+    return _erfc(-x / mp.sqrt(2)) / 2
 
 
 ERF = Definition(
@@ -49,11 +49,11 @@ ERF = Definition(
     "the error function",
     mp.erf,
     limits=(-1.0, 1.0),
-    left=Asymptote(Line(-1), lambda x: erfc(-x)),
-    right=Asymptote(Line(1), lambda x: -erfc(x)),
+    left=Asymptote(Line(-1), lambda x: _erfc(-x)),
+    right=Asymptote(Line(1), lambda x: -_erfc(x)),
 )
 ERFC = Definition(
-    "erfc", "1 - erf(x)", erfc, (2.0, 0.0), Line(1), left=Asymptote(Line(2), lambda x: -erfc(-x))
+    "erfc", "1 - erf(x)", _erfc, (2.0, 0.0), Line(1), left=Asymptote(Line(2), lambda x: -_erfc(-x))
 )
 ERFINV = Definition("erfinv", "the inverse of erf", _erfinv, limits=(-inf, inf), domain=(-1.0, 1.0))
 NDTR = step("ndtr", "Phi(x), the normal distribution function", ndtr)

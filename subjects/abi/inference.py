@@ -66,7 +66,7 @@ def infer_launch(
 
 
 def _infer_roles(routine: CompiledRoutine, fmt: Format) -> list[str]:
-    """The output is the array that changes. The others are the inputs, in their order."""
+    """Name the parameters: the array that changes is the output, and the others are inputs."""
     kinds, memory = [parameter.kind for parameter in routine.parameters], routine.memory(fmt)
     arrays = (k for k, kind in enumerate(kinds) if kind == "pointer")
     before = {k: fmt.narrow(np.resize(np.roll(POINTS, k), ROOM)) for k in arrays}

@@ -31,7 +31,7 @@ def resolve(spec: Spec, suits: Callable[[object], bool] = callable) -> Any:
 
 
 def _import(source: str) -> Any:
-    """As Python would run it: a file sees its siblings, and a module the working directory."""
+    """Load a file, which can import its siblings, or a module from the working directory on."""
     path = Path(source)
     if not path.is_absolute():
         sys.path.insert(0, str(Path.cwd()))

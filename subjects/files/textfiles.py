@@ -44,7 +44,7 @@ def read(path: Path, wanted: Sequence[str], fmt: Format) -> tuple[list[Floats], 
             continue
         try:
             if len(cells) <= max(places) or any(cells[width:]):
-                hint = " With decimal commas, separate by semicolons." * (len(cells) > width)
+                hint = " With decimal commas, separate by semicolons." if len(cells) > width else ""
                 raise UsageError(f"It has {len(cells)} field(s), not {width}.{hint}")
             for column, place in zip(columns, places, strict=True):
                 column.add(cells[place])

@@ -109,7 +109,7 @@ def _built(spec: Spec, language: str, code: str) -> ctypes.CDLL:
 def _resolve_c(
     dialect: cxx.Dialect[int], spec: Spec, text: str, function: Function, fmt: Format
 ) -> tuple[int, calling.Callee]:
-    """C cannot take a function's type apart, so its parameters are declared again as variables."""
+    """Build a C function. To learn its parameters' types, declare them again as variables."""
     expanded = _run(_compiler("c"), "-E", "-P", *spec.flags, "-x", "c", spec.source)
     heads = (each.code for each in outline.declarations(expanded) if each.name == spec.name)
     listed = re.search(rf"\b{re.escape(spec.name)}\s*\(([^()]*)\)", next(heads, ""))
@@ -168,7 +168,7 @@ def _library(source: str) -> tuple[ctypes.CDLL, str]:
 
 
 def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
-    """A symbol declares nothing. It is taken for a scalar function unless a signature says else."""
+    """Call a library's symbol: as a scalar function, unless a signature says otherwise."""
     library, path = _library(spec.source)
     if spec.flags:
         raise SubjectError("A library is already built, so it takes no flags.")

@@ -90,7 +90,7 @@ class _Unit:
                 self._headers[header] = library if header in _FROM_LIBCUDACXX else "\n"
 
     def _leave_out_host_code(self) -> None:
-        """The compiler says which declarations are the host's. Those that the rest uses stay."""
+        """Blank out what the compiler calls host code, unless device code uses it."""
         whole, every = self.text, list(outline.declarations(self.text))
         host: list[outline.Declaration] = []
         while more := self._host_code([each for each in every if each not in host]):

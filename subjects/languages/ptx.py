@@ -65,7 +65,7 @@ def describe() -> str:
 
 
 def _check(spec: Spec, text: str) -> None:
-    """ptxas judges whether it is PTX. The emulator would run some text that is not."""
+    """Have ptxas check the text, because the emulator would run some that is not valid PTX."""
     target = re.search(r"(?m)^\s*\.target\s+(sm_(\d+)\w*)", text)
     is_newer = target and int(target[2]) >= devices.ARCHITECTURE
     nvrtc.assemble(
@@ -74,7 +74,7 @@ def _check(spec: Spec, text: str) -> None:
 
 
 def _parameter(entry: ptx.Routine, variable: ptx.Variable) -> Parameter:
-    """A pointer and a 64-bit count have one type. Only a count is compared or converted."""
+    """Tell a pointer from a 64-bit count by its use: only a count is compared or converted."""
     if variable.length > 1:
         return Parameter("other")
     if variable.kind[0] == "f":

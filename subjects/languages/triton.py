@@ -31,7 +31,10 @@ _RESULT = re.compile(r": returns (\w+)")
 @triton.jit  # type: ignore[untyped-decorator]
 def _loop(inputs, ys, n, function: tl.constexpr, alike: tl.constexpr):  # type: ignore[no-untyped-def]
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
-    y = function(*[tl.load(xs + at, mask=at < n) for xs in inputs])
+    values = (tl.load(inputs[0] + at, mask=at < n),)
+    for k in tl.static_range(1, len(inputs)):
+        values += (tl.load(inputs[k] + at, mask=at < n),)  # type: ignore[assignment]
+    y = function(*values)
     tl.static_assert(not alike or y.dtype == ys.dtype.element_ty, "returns " + y.dtype.name)
     tl.store(ys + at, y, mask=at < n)
 
@@ -128,7 +131,7 @@ def _constants(kernel: Any, given: dict[str, Any]) -> dict[str, Any]:
 def _parameters(
     spec: Spec, function: Function, fmt: Format, tree: ast.AST, names: list[str]
 ) -> list[Parameter]:
-    """Triton declares no types. A count is compared or divided, and a factor multiplied."""
+    """Guess each type from its use: a count is compared or divided, and a factor multiplied."""
 
     counts: set[str] = set()
     factors: set[str] = set()
@@ -166,7 +169,7 @@ def _compile(spec: Spec, source: Any, architecture: int, options: dict[str, Any]
 
 
 def _line(spec: Spec, error: Any) -> int | None:
-    """Triton counts lines from the start of a function, which may not be the user's."""
+    """An error's line in the user's file, if it is there. Triton counts from the function."""
     text, heading = spec.text(), (error.src or "\0").partition("\n")[0]
     if heading not in text:
         return None

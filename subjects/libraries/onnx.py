@@ -124,7 +124,7 @@ def _shape(value: Any) -> Dimensions:
 def _run(
     session: Any, shapes: dict[str, Dimensions], element: int, *inputs: NDArray[Any]
 ) -> NDArray[Any]:
-    """The inputs fill the model's last free dimension, or else one call after another."""
+    """Run the model with the inputs along its last free dimension, or else call by call."""
     fixed = [math.prod(filter(None, shape)) for shape in shapes.values()]
     unit, count, dtype = math.lcm(*fixed), len(inputs[0]), inputs[0].dtype
     padded = [np.resize(x, -(-count // unit) * unit) for x in inputs]

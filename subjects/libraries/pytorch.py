@@ -48,7 +48,7 @@ OFFERS: dict[str, ArrayFunction | Composed[ArrayFunction]] = {
 
 @dataclass(frozen=True)
 class _Tensors(Memory):
-    """torch and NumPy share no narrow float types, so the bits cross as integers."""
+    """Tensors on one device. NumPy lacks their narrow types, so the bits cross as integers."""
 
     device: str
     fmt: Format
@@ -122,7 +122,7 @@ def _run(operator: ArrayFunction, fmt: Format, *inputs: torch.Tensor) -> Any:
 
 
 def moved(x: torch.Tensor, device: str) -> torch.Tensor:
-    """A copy with the same strides and misalignment, both of which `to` would mend."""
+    """Copy a tensor to a device with its strides and misalignment, which `to` would drop."""
     offset = x.data_ptr() % ALIGNMENT // x.element_size()
     room = torch.zeros(offset + x.numel() * min(x.stride()), dtype=x.dtype, device=device)
     return room.as_strided(x.shape, x.stride(), offset).copy_(x)
