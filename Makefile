@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 FOLDERS := service reports engine subjects kernels reference
 TREE := build/tree
 
-.PHONY: help run test test-slow gate setup lint bench bench-service instructions wheels certify coefficients gpu-check constraints tree
+.PHONY: help run test test-slow gate setup lint bench bench-service mutants advice instructions wheels certify coefficients gpu-check constraints tree
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -36,6 +36,12 @@ bench: setup ## measure the auditor's speed and memory targets
 
 bench-service: setup ## measure the pages, the API under load and a Dask cluster
 	$(BIN)/python benchmarks/serving.py
+
+mutants: setup ## gate generated mutants, and check each verdict by brute force
+	$(BIN)/python benchmarks/mutants.py
+
+advice: setup ## try advised tolerances on fresh inputs
+	$(BIN)/python benchmarks/advice.py
 
 instructions: setup ## compile every kernel for three GPUs, and count its instructions
 	$(BIN)/python benchmarks/instructions.py

@@ -177,5 +177,29 @@ def gate() -> Iterator[Figure]:
         yield Figure("  its baseline, kB", size / 1000, "<=", 50)
 
 
+def compiled_gate() -> Iterator[Figure]:
+    """A float32 CUDA kernel, which the gate holds to every input, beside audits of the same."""
+    with TemporaryDirectory() as folder:
+        source, suite = Path(folder, "k.cu"), Path(folder, "ulpwatch.toml")
+        subject, code = f"cuda:{source}:f", "__device__ float f(float x) {{ return erff({}); }}"
+        case = f'[[case]]\nsubject = "{subject}@cpu"\nfunction = "erf"\ndtype = "float32"\n'
+        arguments = ("-m", "ulpwatch", "gate", f"--suite={suite}", f"--store={folder}")
+        source.write_text(code.format("x"))
+        seconds = []
+        for sweep in ('sweep = "standard"', ""):
+            suite.write_text(case + sweep)
+            command(*arguments, "--update")
+            seconds.append(min(command(*arguments).seconds for _ in range(3)))
+        source.write_text(code.format("x > 9 ? 9 : x"))
+        whole = audit(subject, "--function", "erf", *EXHAUSTIVE).seconds
+        changed = command(*arguments).seconds
+    yield Figure("gating an unchanged float32 CUDA kernel, s", seconds[1])
+    yield Figure("  times gating a sample of it", seconds[1] / seconds[0], "<=", 1.05)
+    yield Figure("gating a changed one, s", changed)
+    yield Figure("  times an exhaustive audit of it", changed / whole, "<=", 1.05)
+
+
 if __name__ == "__main__":
-    sys.exit(main(whole_commands, emulation, first_use, searches, diagnosis, gate, shares))
+    sys.exit(
+        main(whole_commands, emulation, first_use, searches, diagnosis, gate, compiled_gate, shares)
+    )

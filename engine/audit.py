@@ -58,7 +58,7 @@ def perform_cases(
     journal: Journal | None = None,
 ) -> Run:
     store = Store(settings.store)
-    cases = [case._replace(diagnose=settings.diagnose) for case in cases]
+    cases = [case if settings.diagnose else case.bare() for case in cases]
     with store.staging() as staging, settings.executor() as executor:
         where = executor.environment()
         same = json.dumps([where, [case.content for case in cases]])
@@ -127,7 +127,7 @@ def cases_of(job: Job, specs: Sequence[Spec] | None = None) -> list[Case]:
     local = job if isinstance(job, LocalJob) else LocalJob(**job.model_dump())
     named = [*job.subjects, *filter(None, [job.against])]
     specs = specs or [registry.parse(each, job.device, local.directory) for each in named]
-    specs = list(map(bundles.identified, registry.configured(specs, local.flags, local.signature)))
+    specs = list(map(bundles.identified, local.configured(specs)))
     against = specs.pop() if job.against else None
     inputs = Path(local.directory, local.inputs).expanduser().absolute() if local.inputs else None
     if against and against.kind == "file:" and not inputs and job.sweep == "standard":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from mpmath import mp
 
-from ulpwatch.engine.diagnosis import probes
+from ulpwatch.engine.diagnosis import probe_calls
 from ulpwatch.engine.execution import case_run, executors, processes, runner, tasks
 from ulpwatch.engine.execution.steps import Step, Steps
 from ulpwatch.engine.inputs.batches import InputList
@@ -67,9 +67,9 @@ def _answer(outcome: Outcome, explanation: Explanation, probed: Sequence[str]) -
     other = case.fmt.ordinals(np.full(len(point), 0.25 if point[0] == 0.5 else 0.5))[:, None]
     turns = []
     for phase in range(2 if probed else 0):
-        watched = np.arange(probes.SIZE) % 2 == phase
+        watched = np.arange(probe_calls.SIZE) % 2 == phase
         values = InputList(np.where(watched, ordinals, other))
-        turns.append((yield from case_run.probed(case, values, probed, watched)).items())
+        turns.append((yield from case_run.probed(outcome, values, probed, watched)).items())
     outcome.probes = dict(max(both, key=lambda f: f[1].size) for both in zip(*turns, strict=True))
     explanation.answers.append(Answer(outcome, float(y[0])))
 

@@ -50,6 +50,26 @@ class SubjectError(UlpwatchError):
     """A subject could not be loaded or run: its case ends in `error`."""
 
 
+class UnconfirmedError(SubjectError):
+    """We could not confirm how to call a subject. The message says what to declare."""
+
+
+class MisalignedError(SubjectError):
+    """An emulated kernel made a misaligned access, which faults on a GPU."""
+
+
+class OutOfBoundsError(SubjectError):
+    """In a probe, a routine wrote outside its arrays."""
+
+
+class InputChangedError(SubjectError):
+    """In a probe, a subject wrote to an input that is not declared in place."""
+
+
+class DeviceError(SubjectError):
+    """A call failed on a GPU, after which the process may not be able to use it."""
+
+
 class KilledError(SubjectError):
     """A subject's process was ended from outside: by an operator, or for want of memory."""
 

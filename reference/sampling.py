@@ -15,7 +15,7 @@ from ulpwatch.reference import regions
 from ulpwatch.reference.definition import Definition, Formula, Real, precision
 from ulpwatch.reference.formats import FORMATS, Floats, Format, Ordinals, widen
 
-VERSION = 1
+VERSION = 2
 PER_REGION = 4096
 _BENDING = range(-3, 5)  # the binades in which every built-in function bends
 _PER_BENDING_BINADE = 32768
@@ -27,6 +27,7 @@ def singles(definition: Definition, fmt: Format, low: int, high: int) -> Ordinal
     bending = _PER_BENDING_BINADE if definition.tabulated else 2 * PER_REGION
     parts = [_spread(first, last, count) for first, last, count in _strata(fmt, low, high, bending)]
     parts.append(_edges(fmt))
+    parts.append((_round_values(fmt, definition.tabulated)[:, None] + np.arange(-1, 2)).ravel())
     for landmark in map(int, fmt.ordinals(fmt.round(_landmarks(definition, fmt)))):
         for octave in range(fmt.precision):
             for first in (landmark + 2**octave, landmark - 2 ** (octave + 1) + 1):
@@ -67,7 +68,8 @@ def pairs(definition: Definition, fmt: Format, low: int, high: int) -> Ordinals:
     values = np.concatenate([special, -special, [math.nan], _landmarks(definition, fmt)])
     corners = np.append(fmt.ordinals(fmt.round(values)), [low, high])
     rows.append(np.array(np.meshgrid(corners, corners)).reshape(2, -1))
-    rows.append(np.array([_edges(fmt), np.full_like(_edges(fmt), -1)]))
+    alone = np.append(_edges(fmt), _round_values(fmt, False))
+    rows.append(np.array([alone, np.full_like(alone, -1)]))
     # The largest value plus about half of its ULP: where the result itself begins to overflow.
     half_ulp = fmt.ordinals(np.array([math.ldexp(1, fmt.emax - fmt.precision)]))[0]
     rows.append(np.array([[fmt.ordinals(special[5:6])[0]] * 3, half_ulp + np.arange(-1, 2)]))
@@ -114,7 +116,7 @@ def _spread(first: int, last: int, count: int, repeat: bool = False) -> Ordinals
 
 def _noise(salt: int, count: int) -> np.ndarray[tuple[int], np.dtype[np.uint64]]:
     """Raw random bits. NumPy keeps those the same across releases, but not its distributions."""
-    return np.random.PCG64([VERSION, salt % 2**64]).random_raw(count)
+    return np.random.PCG64([1, salt % 2**64]).random_raw(count)
 
 
 def _edges(fmt: Format) -> Ordinals:
@@ -123,6 +125,22 @@ def _edges(fmt: Format) -> Ordinals:
     marks = fmt.ordinals(np.append(powers, [0.0, math.inf]))
     near = (marks[:, None] + np.arange(-2, 3)).ravel()
     positive = np.append(near, fmt.ordinals(np.array([math.nan])))
+    return np.concatenate([positive, -1 - positive])
+
+
+def _round_values(fmt: Format, many: bool) -> Ordinals:
+    """What programs compare with: values of the 16-bit formats, and short decimals.
+
+    With `many`, all of the former and decimals of three digits. Else those of ordinary size only,
+    from bfloat16 and of two digits.
+    """
+    codes = np.arange(2**15, dtype=np.uint16)
+    names = ("bfloat16", "float16") if many else ("bfloat16",)
+    digits = range(100, 1000, 1 if many else 10)
+    decimals = [float(f"{each}e{power}") for each in digits for power in range(-10, 5)]
+    values = np.concatenate([decimals, *(widen(codes.view(FORMATS[n].dtype)) for n in names)])
+    low, high = (0, fmt.largest) if many else (2**-12, 2**8)
+    positive = fmt.ordinals(fmt.round(values[(low <= values) & (values <= high)]))
     return np.concatenate([positive, -1 - positive])
 
 

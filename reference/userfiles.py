@@ -1,17 +1,26 @@
-"""Users' own files: running a Python one, and the hash that a result keeps of any."""
+"""Users' own files: running a Python one, hashing any, and writing one whole."""
 
+import codecs
+import errno
 import hashlib
+import os
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
+from typing import BinaryIO
+
+from ulpwatch.reference.errors import SubjectError, file_errors
 
 
 def execute(path: Path) -> ModuleType:
     """Run the file as a module that can import its siblings."""
+    refuse_utf16(path, path.read_bytes())
     name, folder = f"ulpwatch_user_{path.stem}", str(path.parent)
     loader = SourceFileLoader(name, str(path))
     module_spec = spec_from_loader(name, loader)
@@ -31,6 +40,32 @@ def without_bytecode() -> Iterator[None]:
         yield
     finally:
         sys.dont_write_bytecode = before
+
+
+def refuse_utf16(path: Path, content: bytes) -> None:
+    """Compilers would take each of its zero bytes for a mistake in the code."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise SubjectError(f"{path} is saved as UTF-16. Save it as UTF-8.")
+
+
+@contextmanager
+def written_whole(path: Path, overwrite: bool = True) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only if all of it could be written."""
+    target = path.resolve()
+    with file_errors(f"Cannot write {path}"):
+        if os.path.lexists(path) and not overwrite:
+            raise FileExistsError(errno.EEXIST, "")
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which cannot be replaced
+            with path.open("wb") as file:
+                yield file
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=target.parent, prefix=".ulpwatch-") as folder:
+            with (draft := Path(folder, "draft")).open("wb") as file:
+                yield file
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
 
 
 def sha256(path: str | Path | None) -> str | None:

@@ -13,7 +13,7 @@ _NOT_XML = re.compile("[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010f
 
 def markdown(verdict: Verdict, headline: str) -> str:
     parts = [f"### ulpwatch: {_TITLES[verdict.status]}", _block(headline)]
-    moved = [case for case in verdict.cases if case.status != "same"]
+    moved = [case for case in verdict.cases if case.status != "same" or case.reason]
     shown = 0
     for part in map(_case, moved[:_MOST_CASES]):
         if sum(map(len, parts)) + len(part) > _MOST_CHARACTERS:
@@ -22,6 +22,12 @@ def markdown(verdict: Verdict, headline: str) -> str:
         shown += 1
     if len(moved) > shown:
         parts.append(f"{len(moved) - shown} more cases are in the full report.")
+    covered = [f"{case.name}: {case.covered}" for case in verdict.cases if case.covered]
+    if covered:
+        listed = _block("\n".join(covered), _MOST_CHARACTERS // 2)
+        parts.append(
+            f"<details><summary>What the passes covered</summary>\n\n{listed}\n\n</details>"
+        )
     return "\n\n".join(parts) + "\n"
 
 
@@ -49,8 +55,8 @@ def _code(text: str) -> str:
     return text and f"{_fence(text, 1)} {text} {_fence(text, 1)}"
 
 
-def _block(text: str) -> str:
-    text = _NOT_XML.sub("?", text[:2000])
+def _block(text: str, most: int = 2000) -> str:
+    text = _NOT_XML.sub("?", text[:most])
     return text and f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
 
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from ulpwatch.engine.diagnosis.probes import LARGE
+from ulpwatch.engine.diagnosis.probe_calls import LARGE
 from ulpwatch.engine.execution.environment import flat as flat
 from ulpwatch.engine.history.records import Cell, TrendPoint
-from ulpwatch.engine.model.parts import REPRODUCE, FaultRange, Finding, Tolerance, Witness
+from ulpwatch.engine.model.parts import REPRODUCE, FaultRange, Finding, Witness
 from ulpwatch.engine.model.result import Result
 from ulpwatch.reference import formats
 from ulpwatch.reference.formats import short_hex as short_hex
@@ -14,6 +14,11 @@ from ulpwatch.reference.formats import short_hex as short_hex
 _VERDICTS = {"same": "same bits", "differs": "other bits", "skipped": "not possible"}
 
 
+_BASES = {
+    "every input": "Every input was tried.",
+    "search": "It comes from the sweep and a search for worse inputs.",
+    "sample": "It comes from the inputs that were judged.",
+}
 _FIDELITIES = {
     "exact": ", emulated exactly (IEEE instructions only)",
     "modelled": ", modelled (an estimate)",
@@ -109,7 +114,9 @@ def assumptions(result: Result) -> str:
 
 def provenance(result: Result) -> list[str]:
     """What was swept, and how the subject was built."""
-    swept = result.model_dump(include={"sweep", "range", "budget", "seed", "signature"})
+    swept = result.model_dump(
+        include={"sweep", "range", "budget", "seed", "signature", "grid", "block"}
+    )
     swept |= {"subject": result.named_subject, "budget": result.budget and f"{result.budget:,}"}
     facts = [f"{name} {value}" for name, value in swept.items() if value is not None] + result.flags
     facts += [f"{name} {version[:40]}" for name, version in result.versions.items()]
@@ -129,7 +136,9 @@ def search(result: Result) -> str:
 
 def probes(result: Result) -> str:
     names: dict[str, list[str]] = {}
-    for probe in result.probes:
+    for probe in (
+        each for each in result.probes if each.verdict != "skipped" or each.name in LARGE
+    ):
         names.setdefault(_VERDICTS.get(probe.verdict, probe.verdict), []).append(probe.name)
     text = "; ".join(f"{verdict} ({', '.join(each)})" for verdict, each in names.items())
     missed = (p for p in result.probes if p.name in LARGE and p.verdict in ("skipped", "refused"))
@@ -160,15 +169,34 @@ def parity(result: Result) -> str:
     )
 
 
-def uncovered(tolerance: Tolerance) -> str:
-    return f"No tolerance covers the faults at NaNs and infinities ({tolerance.uncovered:,})."
+def basis(result: Result) -> str:
+    """What a tolerance rests on, and what it does not cover."""
+    found = result.tolerance
+    assert found is not None
+    words = [_BASES[found.basis]]
+    if found.margin > 1:
+        why = ", as outputs vary with the layout" if found.basis == "every input" else ""
+        words.append(f"It allows {found.margin:g} times what was seen, and 1 ULP more{why}.")
+    if found.uncovered:
+        words.append(
+            f"No tolerance covers the faults at NaNs and infinities ({found.uncovered:,})."
+        )
+    return " ".join(words + ["A GPU may need more."] * (result.fidelity == "modelled"))
+
+
+def calling(result: Result) -> list[str]:
+    """What was assumed in calling the subject."""
+    inferred = "; ".join(f"{name} {value}" for name, value in result.inferred.items())
+    said = {"Inferred by a trial": inferred, "Held constant": ", ".join(result.held_constant)}
+    return [f"{what}: {listed}." for what, listed in said.items() if listed]
 
 
 def within(result: Result) -> list[tuple[int, str]]:
     """Each bound with its ranges, unless they are those of the bound before."""
     name = result.form.location_name
     lines: dict[str, int] = {}
-    for each in result.within:
+    tried = result.exhaustive or (result.tolerance and result.tolerance.basis == "every input")
+    for each in result.within if tried else ():
         ends = ([_end(result, end) for end in (part.low, part.high)] for part in each.ranges)
         spans = ", ".join(low if low == high else f"{low} to {high}" for low, high in ends)
         lines.setdefault(f"{name} {spans}" if spans else "nowhere", each.ulp)

@@ -7,6 +7,7 @@ from ulpwatch.engine.gate.verdict import CaseVerdict, Change, Verdict
 
 COLUMNS = ("where", "what", "before", "after", "witness")
 _NAMES = dict(zip(FIGURES, ("max ULP", "mean ULP", "scaled ULP", "absolute error"), strict=True))
+_NAMES |= {"probed": "outputs", "probe_ulp": "mean ULP"}
 
 
 def headline(verdict: Verdict, updated: bool = False) -> str:
@@ -21,7 +22,9 @@ def headline(verdict: Verdict, updated: bool = False) -> str:
         over = any(change.budget for case in verdict.cases for change in case.changes)
         warning = " A budget is broken, so the gate will fail." if over else ""
         return f"Wrote {verdict.baseline}.{warning}"
-    return f"{'Failed' if verdict.status == 'fail' else 'Passed'}: {tally}."
+    unlike = sum(case.needs_update for case in verdict.cases)
+    note = f" Measured in another way before, and so not compared: {unlike}." if unlike else ""
+    return f"{'Failed' if verdict.status == 'fail' else 'Passed'}: {tally}.{note}"
 
 
 def digest(case: CaseVerdict, most: int = 8) -> tuple[list[Change], str]:
@@ -39,7 +42,7 @@ def digest(case: CaseVerdict, most: int = 8) -> tuple[list[Change], str]:
 
 def cells(change: Change) -> list[str]:
     name = change.budget or change.what
-    before, after = _sides(change, name in FIGURES)
+    before, after = _sides(change, name in (*FIGURES, "probe_ulp"))
     what = _NAMES.get(name, name) + (" budget" if change.budget else "")
     return [change.where, what, before, after, change.witness or ""]
 
@@ -80,4 +83,6 @@ def text(case: CaseVerdict) -> str:
         for each in shown
     ]
     estimate = "The figures are modelled." if case.fidelity == "modelled" else ""
-    return "\n".join(filter(None, [case.reason, *lines, more, *advice(case), estimate]))
+    return "\n".join(
+        filter(None, [case.reason, *lines, more, *advice(case), case.covered or estimate])
+    )

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from ulpwatch.engine import audit
 from ulpwatch.engine.history.queries import History
-from ulpwatch.engine.storage.store import Store
+from ulpwatch.engine.storage.store import DRAFT, Store
 from ulpwatch.reference.errors import CancelledError, UlpwatchError
 from ulpwatch.service.jobs import ClaimedJob, JobJournal, Queue, State
 from ulpwatch.service.metrics import Metrics
@@ -113,7 +113,10 @@ class Dispatcher:
                     raise CancelledError
 
         progress(0)
-        submission, folder = Submission.of(**job.fields), self.store.root / "tmp" / f"job-{job.id}"
+        submission, folder = (
+            Submission.of(**job.fields),
+            self.store.root / "tmp" / f"{DRAFT}job-{job.id}",
+        )
         local, specs = submission.resolved(self.settings, folder)
         settings = self.settings.model_copy(update={"niceness": _NICENESS[small]})
         try:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,7 +22,7 @@ from ulpwatch.reports.links import Served
 from ulpwatch.reports.views import Views
 from ulpwatch.service.submissions import MOST_CASES
 
-_ROWS_A_CASE, _MOST_UNPACKED = 2048, 2**28
+_ROWS_A_CASE, _MOST_UNPACKED = 2048, 2**28  # the second in bytes, for a table
 
 
 class PublishedRun(BaseModel):
@@ -84,15 +85,40 @@ def _check_head(document: RunDocument) -> None:
 
 
 def _tables(published: PublishedRun) -> dict[str, pd.DataFrame]:
-    found = {}
-    for name, blank in tables.blank().items():
-        file = pq.ParquetFile(pa.BufferReader(b64decode(published.tables[name], validate=True)))
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        too_long = file.metadata.num_rows > _ROWS_A_CASE * len(published.run.results)
-        if too_long or sum(group.total_byte_size for group in groups) > _MOST_UNPACKED:
-            raise UsageError(f"Its table {name} is too large.")
-        found[name] = file.read().to_pandas()[list(blank)].astype(blank.dtypes)
-    return found
+    most_rows = _ROWS_A_CASE * len(published.run.results)
+    return {
+        name: _table(name, b64decode(published.tables[name], validate=True), blank, most_rows)
+        for name, blank in tables.blank().items()
+    }
+
+
+def _table(name: str, content: bytes, blank: pd.DataFrame, most_rows: int) -> pd.DataFrame:
+    """Text stays a dictionary until its size is known, as one long string can fill every row."""
+    too_large, columns = UsageError(f"Its table {name} is too large."), list(blank)
+    text = list(blank.select_dtypes(exclude="number"))
+    limits = {"thrift_string_size_limit": 2**20, "thrift_container_size_limit": 2**10}
+    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=text, **limits)
+    groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+    chunks = (group.column(k) for group in groups for k in range(group.num_columns))
+    unpacked = sum(chunk.total_uncompressed_size for chunk in chunks)
+    if sum(group.num_rows for group in groups) > most_rows or unpacked > _MOST_UNPACKED:
+        raise too_large
+    for each in map(file.schema_arrow.field, columns):
+        flat = pa.types.is_dictionary if each.name in text else pa.types.is_primitive
+        if not (flat(each.type) or pa.types.is_null(each.type)):
+            raise UsageError(f"In its table {name}, {each.name} has the wrong type.")
+    batches, rows, size = [], 0, 0
+    for batch in file.iter_batches(columns=columns, use_threads=False):
+        words = [each for each in batch.columns if pa.types.is_dictionary(each.type)]
+        lengths = (pc.binary_length(each.dictionary).take(each.indices) for each in words)
+        size += batch.nbytes + sum(pc.sum(each).as_py() or 0 for each in lengths)
+        if (rows := rows + batch.num_rows) > most_rows or size > _MOST_UNPACKED:
+            raise too_large
+        batches.append(batch)
+    if not batches:
+        return blank
+    frame: pd.DataFrame = pa.Table.from_batches(batches).to_pandas(ignore_metadata=True)
+    return frame[columns].astype(blank.dtypes)
 
 
 def _check_whole(run: Run) -> None:

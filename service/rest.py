@@ -16,6 +16,7 @@ from ulpwatch.engine.storage.store import Store
 from ulpwatch.reports import spreadsheet
 from ulpwatch.reports.links import PARQUET
 from ulpwatch.service import publishing
+from ulpwatch.service.bodies import BoundedRoute
 from ulpwatch.service.jobs import JobState, Queue
 from ulpwatch.service.settings import ServiceSettings
 from ulpwatch.service.submissions import Submission
@@ -57,7 +58,10 @@ def router(store: Store, queue: Queue, settings: ServiceSettings) -> APIRouter:
         [Depends(HTTPBearer(auto_error=False))] if settings.token or settings.read_token else []
     )
     api = APIRouter(
-        prefix="/api/v1", responses=_problems(401, 403, 422, 429, 503), dependencies=bearer
+        prefix="/api/v1",
+        responses=_problems(401, 403, 422, 429, 503),
+        dependencies=bearer,
+        route_class=BoundedRoute,
     )
     missing, posted = _problems(404), _problems(400, 409, 413)
 

@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from ulpwatch.engine.inputs import sweeps
-from ulpwatch.engine.model.job import Job, LocalJob, Name
+from ulpwatch.engine.model.job import BlockSize, GridSize, Job, LocalJob, Name
 from ulpwatch.engine.model.ranges import checked_axis, parse_range
 from ulpwatch.reference import formats
 from ulpwatch.reference.errors import ForbiddenError, UsageError, unknown
@@ -33,6 +33,8 @@ class Submission(Job):
     )
     flags: list[Name] = Field([], max_length=256, description="Needs `--allow-source`")
     signature: Name | None = Field(None, description="Needs `--allow-source`")
+    grid: GridSize | None = Field(None, description="Needs `--allow-source`")
+    block: BlockSize | None = Field(None, description="Needs `--allow-source`")
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
@@ -68,14 +70,15 @@ class Submission(Job):
 
     def resolved(self, settings: ServiceSettings, folder: Path) -> tuple[LocalJob, list[Spec]]:
         """The job to run, with its sources to be in `folder`. This checks, and touches no file."""
-        if (self.sources or self.flags or self.signature) and not settings.allow_source:
+        options = (self.flags, self.signature, self.grid, self.block)
+        if (self.sources or any(options)) and not settings.allow_source:
             raise ForbiddenError(
                 "Source and compiler options run code on the server. It takes them only when "
                 "started with a token and --allow-source."
             )
         named = filter(None, [*self.subjects, self.against])
         specs = [self._spec(name, settings, folder) for name in named]
-        registry.configured(specs, self.flags, self.signature)
+        registry.configured(specs, *options)
         return LocalJob(**self.model_dump(exclude={"sources"})), specs
 
     def _spec(self, name: str, settings: ServiceSettings, folder: Path) -> Spec:

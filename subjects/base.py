@@ -1,5 +1,7 @@
 """What every adapter is given, and what it gives back."""
 
+import hashlib
+import math
 import platform
 import re
 from collections.abc import Callable, Iterable
@@ -7,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ulpwatch.kernels.fidelity import Approximation, Fidelity
 from ulpwatch.reference.errors import SubjectError, file_errors
@@ -31,6 +33,9 @@ class Spec:
     pickled: bytes = field(default=b"", repr=False)
     flags: tuple[str, ...] = ()  # for its compiler
     signature: str | None = None  # what each parameter is, where that is not clear
+    grid: str | None = None  # a kernel's blocks: a number, or `n/K` for one to each K elements
+    block: int | None = None  # the threads of each
+    dtype_declared: bool = False  # by giving a signature, and naming one dtype only
     directory: str = ""  # what relative paths start from, if not the working directory
     nameless: bool = False  # no command line can name it as it was typed
     uploaded: bool = False  # its directory is the service's, and means nothing to a reader
@@ -103,14 +108,33 @@ class RuntimeInfo:
     approximations: tuple[Approximation, ...] = ()  # what makes it `modelled`
     notes: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)  # of its compiler and libraries
+    inferred: dict[str, str] = field(
+        default_factory=dict
+    )  # what a trial found, and was not declared
+    held_constant: tuple[str, ...] = ()  # operands that the signature does not show
+    code_sha256: str | None = None  # of all the compiled code that runs
 
     def with_notes(self, *notes: str) -> "RuntimeInfo":
         return replace(self, notes=(*self.notes, *notes))
 
 
+def sha256_of(*parts: str | None) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
 def versions(*packages: str) -> dict[str, str]:
     """The version of each of these packages that is installed."""
     return {name: found.version for name in packages for found in metadata.distributions(name=name)}
+
+
+class Placement(NamedTuple):
+    """How a probe wants a compiled routine called."""
+
+    blank: float = math.nan  # what the output holds before, so that a gap in it shows
+    shifted: tuple[str, ...] = ()  # the arrays that start `shift` elements past alignment
+    shift: int = 0
+    check: Literal["inputs", "guards", "page_after", "page_before"] | None = None
+    other_driver: bool = False  # with the built-in functions as another driver may define them
 
 
 @dataclass(frozen=True)
@@ -125,9 +149,10 @@ class Kernel:
     views: bool = False  # so do its strides, and a second dimension
     shortest: int = 1  # below this length it would be compiled anew, which takes seconds
     compiles_each_length: bool = False
-    prefilled: Callable[[float], ArrayFunction] | None = (
-        None  # where the output array is ours to fill
-    )
+    in_place: bool = False  # it is declared to write to its input
+    placed: Callable[[Placement], ArrayFunction] | None = None  # where we lay out its arrays
+    arrays: tuple[str, ...] = ()  # those that the user's own compiled code indexes
+    has_other_driver: bool = False
 
     def from_host(self, *inputs: HostArray) -> HostArray:
         return self.memory.get(self.run(*map(self.memory.put, inputs)))

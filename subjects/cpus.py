@@ -7,6 +7,7 @@ import os
 import platform
 import re
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from llvmlite import binding
@@ -53,11 +54,24 @@ def of_numpy(fmt: Format) -> str:
     return named(f"NumPy {loop['current']}")
 
 
-def of_torch(capability: str) -> str:
+def of_torch(capability: str, has_mkl: bool) -> str:
     """The name for torch. Some operators go to oneDNN or MKL, which have their own settings."""
     limits = (os.environ.get(name) for name in PINS[1:3])
     others = sorted({(limit or widest()).upper() for limit in limits} - {capability, ""})
-    return named(f"{capability}, oneDNN or MKL {' '.join(others)}" if others else capability)
+    name = named(f"{capability}, oneDNN or MKL {' '.join(others)}" if others else capability)
+    return f"{name}, MKL on {_vendor()}" if has_mkl else name
+
+
+def without_vendor(device: str) -> str:
+    return re.sub(r", MKL on \w+", "", device)
+
+
+def _vendor() -> str:
+    """MKL runs other code on Intel's processors than on others with the same instructions."""
+    found = re.search(
+        r"(?m)^vendor_id\s*: (?:Genuine|Authentic)?(\w+)", Path("/proc/cpuinfo").read_text()
+    )
+    return found[1] if found else "unknown"
 
 
 def of_xla() -> str:

@@ -4,6 +4,8 @@ So nothing is copied to the host unless a caller asks for it. Device arrays pass
 another by DLPack, as integers of the format's width, because not every library has every format.
 """
 
+import ctypes
+import mmap
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,7 @@ from ulpwatch.reference.formats import Format
 
 HostArray = NDArray[Any]
 ALIGNMENT = 16  # bytes. A new NumPy array has this much, and a vector load wants it.
+_FENCE = 2**20  # bytes
 
 
 class Memory:
@@ -30,13 +33,25 @@ class Memory:
             raise SubjectError(f"It returned a {type(y).__name__}, not a NumPy array.")
         return y
 
-    def padded(self, start: Any, size: int, fill: HostArray, like: Any = None) -> Any:
-        """`start`, then `fill`. It is as far past a GPU's alignment as `like` is past NumPy's."""
-        shift = 0 if like is None else like.ctypes.data % ALIGNMENT
-        room = np.empty(size * fill.itemsize + 256 + shift, np.uint8)
-        array = room[-room.ctypes.data % 256 + shift :][: size * fill.itemsize].view(fill.dtype)
-        array[: len(start)], array[len(start) :] = start, fill
+    def padded(self, content: Any, at: int, size: int, fill: HostArray) -> Any:
+        """An array of `fill` with `content` from index `at` on, aligned as a GPU's are."""
+        room = np.empty(size * fill.itemsize + 256, np.uint8)
+        array = room[-room.ctypes.data % 256 :][: size * fill.itemsize].view(fill.dtype)
+        end = at + len(content)
+        array[:at], array[at:end], array[end:] = fill, content, fill
         return array
+
+
+def fenced(content: HostArray, at_end: bool) -> HostArray:
+    """A copy that ends, or else begins, right at memory which crashes the process if touched."""
+    room = -(-content.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    whole = np.frombuffer(mmap.mmap(-1, room + 2 * _FENCE), np.uint8)
+    for start in (0, _FENCE + room):
+        address = ctypes.c_void_p(whole.ctypes.data + start)
+        ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(_FENCE), 0)
+    array = whole[_FENCE + (room - content.nbytes if at_end else 0) :][: content.nbytes]
+    array[:] = content.view(np.uint8)
+    return array.view(content.dtype)
 
 
 @dataclass(frozen=True)
@@ -51,23 +66,23 @@ class CudaMemory(Memory):
 
         bits = f"uint{self.fmt.bits}"
         with cupy.cuda.Device(self.index):
-            return (
-                cupy.asarray(x.view(bits))
-                if isinstance(x, np.ndarray)
-                else cupy.from_dlpack(x).view(bits)
-            )
+            if not isinstance(x, np.ndarray):
+                return cupy.from_dlpack(x).view(bits)
+            content, at = cupy.asarray(x.view(bits)), x.ctypes.data % ALIGNMENT // x.itemsize
+        # A probe's misalignment must reach the kernel.
+        return self.padded(content, at, at + len(x), x[:1])[at:] if at else content
 
     def get(self, y: Any) -> HostArray:
         return np.asarray(y.get()).view(self.fmt.dtype)
 
-    def padded(self, start: Any, size: int, fill: HostArray, like: Any = None) -> Any:
+    def padded(self, content: Any, at: int, size: int, fill: HostArray) -> Any:
         import cupy
 
         bits = fill.view(f"u{fill.itemsize}")
         with cupy.cuda.Device(self.index):
             array = cupy.full(size, bits.item(), bits.dtype)
-            if len(start):
-                array[: len(start)] = start
+            if len(content):
+                array[at : at + len(content)] = content
         return array
 
 

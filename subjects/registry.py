@@ -20,10 +20,12 @@ class _Kind(NamedTuple):
     summary: str
     install: str = ""
     form: str = ""  # what follows the colon
-    takes: tuple[str, ...] = ()  # of `flags` and `signature`
+    takes: tuple[str, ...] = ()  # of the options of `configured`
 
 
-_CALLABLE, _SYMBOL, _BOTH = "FILE_OR_MODULE:NAME", "FILE:NAME", ("flags", "signature")
+_CALLABLE, _SYMBOL = "FILE_OR_MODULE:NAME", "FILE:NAME"
+_SIGNATURE, _LAUNCH = ("signature",), ("signature", "grid", "block")
+_ALL = ("flags", *_LAUNCH)
 _TORCH, _JAX, _ONNX = "pip install torch", "pip install jax", "pip install onnxruntime onnx"
 _NVRTC = "pip install cuda-bindings nvidia-cuda-nvrtc (Linux only)"
 _NVPTX = "pip install nvidia-nvjitlink nvidia-nvvm (Linux only)"
@@ -40,27 +42,39 @@ KINDS = {
     "scipy": _Kind("libraries.scipy", "scipy.special", "pip install scipy"),
     "onnxruntime": _Kind("libraries.onnx", "ONNX Runtime's operators, fused ones included", _ONNX),
     "libm": _Kind("libraries.libm", "this machine's C library"),
-    "python:": _Kind("libraries.python", "your callable on NumPy arrays", "", _CALLABLE),
-    "torch:": _Kind("libraries.pytorch", "your callable on torch tensors", _TORCH, _CALLABLE),
-    "jax:": _Kind("libraries.jax", "your callable on JAX arrays", _JAX, _CALLABLE),
-    "cuda:": _Kind("languages.cuda", "a CUDA device function or kernel", _NVRTC, _SYMBOL, _BOTH),
+    "python:": _Kind(
+        "libraries.python", "your callable on NumPy arrays", "", _CALLABLE, _SIGNATURE
+    ),
+    "torch:": _Kind(
+        "libraries.pytorch", "your callable on torch tensors", _TORCH, _CALLABLE, _SIGNATURE
+    ),
+    "jax:": _Kind("libraries.jax", "your callable on JAX arrays", _JAX, _CALLABLE, _SIGNATURE),
+    "cuda:": _Kind("languages.cuda", "a CUDA device function or kernel", _NVRTC, _SYMBOL, _ALL),
     "hip:": _Kind(
-        "languages.cuda", "a HIP one, built as for NVIDIA hardware", _NVRTC, _SYMBOL, _BOTH
+        "languages.cuda", "a HIP one, built as for NVIDIA hardware", _NVRTC, _SYMBOL, _ALL
     ),
-    "ptx:": _Kind("languages.ptx", "a PTX function or entry", _NVPTX, _SYMBOL, ("signature",)),
-    "triton:": _Kind("languages.triton", "a Triton function or kernel", _TRITON, _SYMBOL, _BOTH),
+    "ptx:": _Kind("languages.ptx", "a PTX function or entry", _NVPTX, _SYMBOL, _LAUNCH),
+    "triton:": _Kind("languages.triton", "a Triton function or kernel", _TRITON, _SYMBOL, _ALL),
     "llvm:": _Kind(
-        "languages.llvm", "an LLVM IR function, on the CPU or as PTX", _NVPTX, _SYMBOL, _BOTH
+        "languages.llvm", "an LLVM IR function, on the CPU or as PTX", _NVPTX, _SYMBOL, _ALL
     ),
-    "wgsl:": _Kind("languages.wgsl", "a WGSL function or compute shader", _WGPU, _SYMBOL, _BOTH),
+    "wgsl:": _Kind("languages.wgsl", "a WGSL function or compute shader", _WGPU, _SYMBOL, _ALL),
     "c:": _Kind(
-        "languages.c", "a C or C++ function", "apt install g++", "FILE_OR_LIBRARY:NAME", _BOTH
+        "languages.c",
+        "a C or C++ function",
+        "apt install g++",
+        "FILE_OR_LIBRARY:NAME",
+        ("flags", "signature"),
     ),
     "onnx:": _Kind("libraries.onnx", "an elementwise ONNX model", _ONNX, "FILE"),
     "file:": _Kind("files.recorded", "x and y recorded on any device", "", "FILE"),
 }
 
 CPU_ONLY = ("scipy", "libm", "python:", "c:", "file:")
+
+
+DEVICE_SUFFIX = re.compile(r"(?<!:)@(\w*(?::\d+)?)$")  # in `f.ll:@half` the @ starts a name
+COMPILED = tuple(name for name, kind in KINDS.items() if kind.adapter.startswith("languages."))
 
 
 def spelling(kind: str) -> str:
@@ -86,7 +100,7 @@ def parse_device(text: str) -> str:
 def parse(typed: str, device: str | None = None, directory: str = "") -> Spec:
     """Read a subject's name. `device` applies unless the name ends in `@cpu` or `@cuda[:N]`."""
     text = typed.strip()
-    if suffix := re.search(r"@(\w*(?::\d+)?)$", text):
+    if suffix := DEVICE_SUFFIX.search(text):
         text, device = text[: suffix.start()], suffix[1]
     device = None if device is None else parse_device(device)
     head, colon, source = text.partition(":")
@@ -113,18 +127,29 @@ def _words(flag: str) -> list[str]:
     return [re.sub(r"^(-[IDU])\s+", r"\1", part) for part in parts if part]
 
 
-def configured(specs: Sequence[Spec], flags: Sequence[str], signature: str | None) -> list[Spec]:
+def configured(
+    specs: Sequence[Spec],
+    flags: Sequence[str],
+    signature: str | None,
+    grid: str | int | None = None,
+    block: int | None = None,
+) -> list[Spec]:
     """Give each option to the subjects that take it, and refuse one that none takes."""
-    done = list(specs)
-    signature = None if signature is None else signatures.normalised(signature)
+    done, signature = list(specs), None if signature is None else signatures.normalised(signature)
     words = tuple(word for flag in flags for word in _words(flag))
-    options: dict[str, Any] = {"flags": words, "signature": signature}
+    options: dict[str, Any] = {"flags": words, "signature": signature, "block": block}
+    if block is not None and not 1 <= block <= 1024:
+        raise UsageError(f"A block has 1 to 1,024 threads, not {block}.")
+    options["grid"] = None if grid is None else signatures.parse_grid(grid)
     for option, value in options.items():
         takers = [name for name, kind in KINDS.items() if option in kind.takes]
+        if option == "signature" and signature and signature != "xy":
+            for_python = {*signature.split(",")} <= {*signatures.OF_CALLABLES}
+            takers = [name for name in takers if (KINDS[name].form == _CALLABLE) == for_python]
         if value and not any(spec.kind in takers for spec in specs):
             raise UsageError(f"No subject here takes {option}. These do: {' '.join(takers)}")
         done = [replace(s, **{option: value}) if s.kind in takers else s for s in done]
-    return done
+    return [replace(spec, dtype_declared=bool(spec.signature)) for spec in done]
 
 
 def of_callable(function: Callable[..., Any], framework: str | None, device: str | None) -> Spec:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.engine.gate.test_gate import CASE, WORSE, Repository
 from ulpwatch import UlpwatchError
+from ulpwatch.reference import rounded
 from ulpwatch.testing import assert_accurate
 
 
@@ -58,3 +59,16 @@ def test_the_plugin_loads_nothing_for_those_who_do_not_use_it(tmp_path):
         "    assert not {'numba', 'pandas', 'pydantic', 'torch'} & set(sys.modules)\n"
     )
     assert pytest_in(tmp_path).stdout.splitlines()[-1].startswith("1 passed")
+
+
+def test_a_wrong_tail_loop_and_a_lost_zero_do_not_pass():
+    def tail(x):
+        y = rounded("tanh", x.dtype, x)
+        y.ravel()[x.size // 8 * 8 :] *= x.dtype.type(0.99)
+        return y
+
+    with pytest.raises(AssertionError, match="A probe got this output"):
+        assert_accurate(tail, "tanh", "float16", max_ulp=1)
+    assert_accurate(tail, "tanh", "float16", max_ulp=1, allow=["layout_dependent"])
+    with pytest.raises(AssertionError, match="zero_sign"):
+        assert_accurate(lambda x: rounded("tanh", x.dtype, x) + x.dtype.type(0), "tanh", "float16")

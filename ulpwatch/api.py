@@ -38,6 +38,8 @@ def audit(
     inputs: str | PathLike[str] | None = None,
     flags: str | Sequence[str] | None = None,
     signature: str | None = None,
+    grid: str | int | None = None,
+    block: int | None = None,
     device: str | None = None,
     framework: str | None = None,
     labels: Mapping[str, str] | None = None,

@@ -82,6 +82,8 @@ def audit(
     include: options.Includes = None,
     define: options.Defines = None,
     signature: options.Signature = None,
+    grid: options.Grid = None,
+    block: options.Block = None,
     suite: Annotated[
         Path | None, Option(metavar="FILE", help="Take the cases from this TOML file.")
     ] = None,
@@ -118,6 +120,8 @@ def audit(
         "inputs": inputs,
         "flags": options.compiler_flags(flag, include, define) or None,
         "signature": signature,
+        "grid": grid,
+        "block": block,
     }
     if any(value is not None for value in cases.values()) if suite else not subjects:
         raise UsageError("Name subjects, as in `ulpwatch audit torch`, or else a --suite alone.")
@@ -170,13 +174,15 @@ def explain(
     include: options.Includes = None,
     define: options.Defines = None,
     signature: options.Signature = None,
+    grid: options.Grid = None,
+    block: options.Block = None,
     device: options.Device = None,
     timeout: options.Timeout = None,
 ) -> None:
     """Show single inputs: the true value, and each subject's output and error."""
     from ulpwatch import terminal
     from ulpwatch.engine import explain as engine
-    from ulpwatch.engine.diagnosis.probes import LARGE, USUAL
+    from ulpwatch.engine.diagnosis.probe_calls import LARGE, USUAL
     from ulpwatch.engine.execution.settings import Settings
     from ulpwatch.reference import formats
     from ulpwatch.reference.errors import unknown
@@ -189,7 +195,8 @@ def explain(
     definition, fmt = custom.lookup(function), formats.lookup(dtype)
     points = [definition.parse(fmt, text) for text in inputs]
     specs = [registry.parse(typed, device) for typed in subject or []]
-    specs = registry.configured(specs, options.compiler_flags(flag, include, define), signature)
+    flags = options.compiler_flags(flag, include, define)
+    specs = registry.configured(specs, flags, signature, grid, block)
     probed = (USUAL if probes else ()) + (LARGE if probe_large else ())
     limit = Settings.of(timeout=timeout).timeout
     found = engine.explain(definition, fmt, points, specs, limit, probed)

@@ -148,11 +148,12 @@ def _emit(
     if markdown:
         _write(markdown, ci.markdown(verdict, headline))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        _write(Path(summary), ci.markdown(verdict, headline), "a")
+        with file_errors(f"Cannot write {summary}"), Path(summary).open("ab") as file:
+            file.write(ci.markdown(verdict, headline).encode(errors="replace"))
 
 
-def _write(path: Path, text: str, mode: str = "w") -> None:
-    with file_errors(f"Cannot write {path}"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open(mode, encoding="utf-8", errors="replace") as file:
-            file.write(text)
+def _write(path: Path, text: str) -> None:
+    from ulpwatch.reference import userfiles
+
+    with userfiles.written_whole(path) as file:
+        file.write(text.encode(errors="replace"))

@@ -68,13 +68,14 @@ def prune(
 ) -> None:
     """Delete old runs."""
     from ulpwatch.engine.execution.settings import Settings
+    from ulpwatch.engine.storage import pruning
     from ulpwatch.engine.storage import store as engine
 
     if (older_than is None and keep is None) or older_than != older_than:
         raise UsageError("Say which runs: --older-than DAYS, --keep N, or both.")
     opened = engine.Store(Settings.of(store=store).store)
-    old = opened.older(older_than or 0, keep or 0)
+    old = pruning.older(opened, older_than or 0, keep or 0)
     if not dry_run:
-        opened.delete(old)
+        pruning.delete(opened, old)
     done = "Would delete" if dry_run else "Deleted"
     print(*old, f"{done} {len(old):,} of the runs in {opened.root}.", sep="\n")

@@ -103,10 +103,10 @@ def submission(job: LocalJob) -> dict[str, Any]:
         raise UsageError(
             "--inputs, --probe-large and your own functions work in a local audit only."
         )
-    body = job.model_dump(include={*Job.model_fields, "flags", "signature"})
+    body = job.model_dump(include={*Job.model_fields, "flags", "signature", "grid", "block"})
     named = [n for n in filter(None, [*job.subjects, job.against]) if ":" in n.partition("@")[0]]
     specs = [registry.parse(name) for name in named]
-    specs = registry.configured(specs, job.flags, job.signature) if specs else []
+    specs = job.configured(specs) if specs else []
     files = {path: data for spec in specs for path, data in bundles.of_subject(spec).items()}
     if missing := next((s for s in specs if bundles.absolute(s.source) not in files), None):
         raise UsageError(f"There is no file {missing.source} to send.")

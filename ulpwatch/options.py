@@ -44,6 +44,10 @@ Signature = Annotated[
     str | None,
     Option(help="What each parameter is, such as n,y,x: x, x2, y, xy, n, null or a number."),
 ]
+Grid = Annotated[
+    str | None, Option(help="A kernel's blocks: a number, or n/K for one to each K elements.")
+]
+Block = Annotated[int | None, Option(metavar="THREADS", help="The threads of a kernel's block.")]
 ProbeLarge = Annotated[
     bool, Option("--probe-large", help="Also probe past 65,535 workgroups and 2^31 elements.")
 ]

@@ -55,6 +55,9 @@ class CaseItem(pytest.Item):
         from ulpwatch.reports import verdicts
 
         case = self._judge()
+        self.add_report_section("call", "ulpwatch", verdicts.text(case))
+        if case.status == "same" and case.needs_update:
+            self.warn(pytest.PytestWarning(case.reason))
         if case.status == "skipped":
             pytest.skip(case.reason or "")
         if case.status in ("worse", "unjudged"):

@@ -94,7 +94,7 @@ def show_run(run: RunDocument, footer: str) -> None:
         _show(headers, list(map(_row, results)), range(2, 9), spare)
         _show_remarks(results)
         for result in results:
-            _show_details(result)
+            _show_details(result, whole=len(run.results) == 1)
         say()
     if any(result.max_ulp is not None and not result.exhaustive for result in run.results):
         say("\N{GREATER-THAN OR EQUAL TO} marks the maximum of a sample: a lower bound.", "dim")
@@ -130,6 +130,7 @@ def _show_remarks(results: list[Result]) -> None:
 def _remarks(result: Result) -> Iterator[tuple[str, str]]:
     remarks = [
         *result.notes,
+        *figures.calling(result),
         result.approximations and figures.assumptions(result),
         result.flags and f"Flags: {shlex.join(result.flags)}",
         result.range and f"Only inputs in {result.range} were judged.",
@@ -141,7 +142,8 @@ def _remarks(result: Result) -> Iterator[tuple[str, str]]:
         yield f"{result.status}. {result.reason}", "red" if result.status == "error" else "dim"
 
 
-def _show_details(result: Result) -> None:
+def _show_details(result: Result, whole: bool) -> None:
+    """With `whole`, the tolerance is a snippet that runs as pasted, and else its last line."""
     if not (result.faults or result.findings or result.misrounded or result.parity):
         return
     say(f"\n{'! ' if result.faults else ''}{result.function} {result.dtype}", "bold")
@@ -156,9 +158,9 @@ def _show_details(result: Result) -> None:
     if result.parity:
         _item("parity", figures.parity(result), "red" if result.parity.status == "error" else "")
     if result.tolerance:
-        say(f"  {'tolerance':<{_MARGIN - 2}}{result.tolerance.line}")
-        if result.tolerance.uncovered:
-            _item("", figures.uncovered(result.tolerance))
+        _item("tolerance", figures.basis(result))
+        snippet = result.tolerance.snippet if whole else None
+        say(f"\n{snippet}" if snippet else f"{'':<{_MARGIN}}{result.tolerance.line}")
     for bounds, ranges in figures.within(result):
         _item(f"\N{LESS-THAN OR EQUAL TO} {bounds} ULP", ranges)
 
@@ -177,6 +179,8 @@ def show_verdict(verdict: Verdict, headline: str) -> None:
         say(f"{case.status:<9}{case.name}" + (f" on {case.place}" if case.device else ""), style)
         if case.reason:
             say(textwrap.indent(case.reason, " " * 9))
+        if case.covered:
+            say(textwrap.indent(case.covered, " " * 9), "dim")
         shown, more = verdicts.digest(case)
         if shown:
             rows = [[change.direction, *verdicts.cells(change)] for change in shown]

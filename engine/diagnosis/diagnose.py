@@ -6,7 +6,9 @@ import numpy as np
 
 from ulpwatch.engine.diagnosis import cancellation, faults, gaps, matching, steps
 from ulpwatch.engine.diagnosis.evidence import Evidence
-from ulpwatch.engine.model.parts import Finding
+from ulpwatch.engine.judging.points import JudgedPoints
+from ulpwatch.engine.judging.tolerance import runs
+from ulpwatch.engine.model.parts import NOISE, Finding
 from ulpwatch.reference.formats import Mask
 
 
@@ -16,7 +18,8 @@ def diagnose(evidence: Evidence, shapes: bool) -> list[Finding]:
     if not shapes or len(evidence.points) < 2:
         return found
     if (match := matching.find(evidence)) is None:
-        return found + _shapes(evidence, np.zeros(len(evidence.points), np.bool_))
+        shaped = _shapes(evidence, np.zeros(len(evidence.points), np.bool_))
+        return found + shaped + _ill_conditioned(evidence)
     further = _shapes(match.rest, match.explained)
     if match.rest.function is evidence.function:
         further = [each for each in further if each.kind != "wrong_function"]
@@ -24,6 +27,28 @@ def diagnose(evidence: Evidence, shapes: bool) -> list[Finding]:
         beside = f" This is measured against {match.rest.function.name}."
         further = [replace(each, message=each.message + beside) for each in further]
     return [*found, match.finding, *further]
+
+
+def _ill_conditioned(evidence: Evidence) -> list[Finding]:
+    """Large errors that the scaled error forgives, unless they lead up to one that it does not."""
+
+    def large(p: JudgedPoints) -> Mask:
+        return np.asarray(abs(p.error) > 4 * NOISE[evidence.fmt.bits])
+
+    p = evidence.points
+    beyond, mask = p.where[evidence.beyond_noise(p)], large(p)
+    for run in runs(mask):
+        reach = np.outer(p.where[run][[0, -1]], (0.5, 2))  # a binade to each side
+        mask[run] = not ((reach.min() <= beyond) & (beyond <= reach.max())).any()
+    if not mask.any():
+        return []
+    worst = p[int(np.where(mask, abs(p.error), 0).argmax())]
+    finding = Finding("ill_conditioned", "note", f"Errors reach {abs(float(worst.error)):.3g} ULP")
+    why = (
+        "The function is so steep there that rounding the input, or an intermediate, would do as "
+        "much. A kernel that carries more digits does better."
+    )
+    return [evidence.shown(finding, why, evidence.ranges(mask, large), worst)]
 
 
 def _shapes(evidence: Evidence, explained: Mask) -> list[Finding]:

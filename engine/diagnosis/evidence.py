@@ -1,7 +1,5 @@
 """The evidence for a diagnosis: a few judged inputs from every bin, in order.
 
-from ulpwatch.engine.judging.tolerance import runs
-
 A tally has each bin's extremes, but a fault's kind shows in the shape of the error. So the subject
 is called again on a sample that is denser where the bins look bad. Between two of those points,
 bisection finds the very input at which a fault sets in.
@@ -21,7 +19,7 @@ from ulpwatch.engine.judging import judge
 from ulpwatch.engine.judging.points import JudgedPoints
 from ulpwatch.engine.judging.tolerance import runs
 from ulpwatch.engine.model.case import Case
-from ulpwatch.engine.model.parts import GROSS, AffectedRange, Finding, Severity, Witness
+from ulpwatch.engine.model.parts import GROSS, NOISE, AffectedRange, Finding, Severity, Witness
 from ulpwatch.engine.model.ranges import Axis
 from ulpwatch.engine.model.tally import Tally
 from ulpwatch.reference import regions
@@ -31,9 +29,7 @@ from ulpwatch.reference.forms import Function
 OutputsOf = Callable[[InputList], Floats]
 PointTest = Callable[[JudgedPoints], Mask]
 
-NOISE = {8: 3.0, 16: 6.0, 32: 16.0, 64: 16.0}
-"""By a format's bits: the scaled error that a handful of roundings can add up to. It is less in
-the narrow formats, where 16 ULP would be most of the digits."""
+
 PLAIN = 2.0  # ULP. A bin within this is not looked into.
 _FEW, _MANY = 4, 32  # inputs from a plain bin, and from any other
 _CENTRE = 2.0**-12

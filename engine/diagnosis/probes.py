@@ -9,41 +9,45 @@ import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ulpwatch.engine.diagnosis import probe_calls
+from ulpwatch.engine.diagnosis.probe_calls import LARGE, SIZE, ProbeCall
 from ulpwatch.engine.inputs.batches import InputList
 from ulpwatch.engine.model.case import Case, Mismatch, ProbeResults
 from ulpwatch.engine.model.parts import GROSS, Probe, ProbeVerdict
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
-from ulpwatch.reference.formats import Format, Mask, differing, widen
-from ulpwatch.reference.forms import Form, Function
-from ulpwatch.subjects.base import Kernel
-from ulpwatch.subjects.memory import HostArray
+from ulpwatch.reference.errors import (
+    DeviceError,
+    InputChangedError,
+    MisalignedError,
+    OutOfBoundsError,
+    SubjectError,
+    UnsupportedError,
+)
+from ulpwatch.reference.formats import Floats, Format, Mask, differing, widen
+from ulpwatch.reference.forms import ARGUMENTS, Function
+from ulpwatch.subjects.base import Kernel, Placement
+from ulpwatch.subjects.memory import HOST, HostArray
 
 Caller = Callable[[Kernel, list[HostArray], float], HostArray]  # the last is extra time, in s
-USUAL = ("repeated", "alone", "lengths", "offsets", "strided", "transposed")
-LARGE = ("many_workgroups", "many_elements")
-SIZE = 4096  # elements in the base call
-_RAGGED, _SHIFTS = 259, (1, 3, 7)
-_LENGTHS = (2, *(2**k + d for k in range(2, 9) for d in (-1, 0, 1)), 1023, 1025, 4095, 4099, 4351)
-_LARGE = dict(zip(LARGE, (65536 * 1024 + _RAGGED, 2**31 + _RAGGED), strict=True))
+
 _BASE_FILL, _FILL = 0xD3, 0xD7  # as bytes of any format, a large negative number
 _M_PERTURB = -6
 _SLICE = 2**22
-_SPARE = 5  # a call may need this many times its input: the output, and copies of both
+_VERDICTS: dict[type, ProbeVerdict] = {
+    OutOfBoundsError: "out_of_bounds",
+    InputChangedError: "input_changed",
+    MisalignedError: "crashed",
+}
 
 
-class _Call(NamedTuple):
-    """A call on `length` of the values, repeated from number `start` and laid out by `arrange`."""
-
-    words: str
-    length: int
-    start: int = 0
-    arrange: Callable[[HostArray], HostArray] = np.asarray
+class Outputs(NamedTuple):
+    numbers: NDArray[np.intp]  # of the values
+    y: Floats
 
 
 def values(sample: InputList, function: Function, fmt: Format) -> InputList:
@@ -64,79 +68,50 @@ def run(
     given: InputList,
     names: Sequence[str],
     watched: Mask | None,
-) -> ProbeResults:
-    """Run the named probes. If `watched` is given, only those values' outputs are compared."""
-    form, fmt = case.function.form, case.fmt
+) -> tuple[ProbeResults, dict[str, list[Outputs]]]:
+    """Run the named probes. If `watched` is given, only those values' outputs are compared.
+
+    Also gives each probe's outputs, and the base call's under the name "".
+    """
+    prober = _Prober(call, kernel, case, given.arrays(case.fmt), watched)
     try:
-        with _prefilled(kernel, fmt, _BASE_FILL) as filled:
-            base = call(filled, given.arrays(fmt), 0).copy()
+        prober.begin()
+    except DeviceError:
+        raise
     except (SubjectError, UnsupportedError) as error:
-        return {Probe(name, "refused", detail=str(error)): Mismatch() for name in names}
-    with _prefilled(kernel, fmt, _FILL) as filled:
-        prober = _Prober(partial(call, filled), form, fmt, given.arrays(fmt), base, watched)
-        found = [prober.probe(n, _calls_of(n, kernel, fmt, len(form.arguments))) for n in names]
+        return {Probe(name, "refused", detail=str(error)): Mismatch() for name in names}, {}
+    found = [prober.probe(name, probe_calls.of(name, kernel, case)) for name in names]
     varies = any((probe.name, probe.verdict) == ("repeated", "unstable") for probe, _ in found)
     unsure = "Its outputs vary from call to call, so they cannot be compared."
     skipped = {
         p: Probe(p.name, "skipped", detail=unsure) for p, _ in found if p.verdict == "differs"
     }
-    return {skipped.get(p, p) if varies else p: mismatch for p, mismatch in found}
+    return {skipped.get(p, p) if varies else p: mismatch for p, mismatch in found}, prober.outputs
 
 
-def _calls_of(name: str, kernel: Kernel, fmt: Format, inputs: int) -> list[_Call] | str:
-    """The calls that a probe makes, or the reason why it can make none."""
+def _placed(kernel: Kernel, placement: Placement) -> Kernel:
+    """The kernel, called in this way. Only a compiled routine's arrays are all ours to lay out."""
+    if kernel.placed:
+        return replace(kernel, run=kernel.placed(placement))
 
-    def long(length: int, start: int = 0) -> _Call:
-        return _Call(f"in an array of {length:,}", length, start)
+    def checked(*inputs: Any) -> Any:
+        before = [kernel.memory.get(x).copy() for x in inputs]
+        y = kernel.run(*inputs)
+        for name, was, x in zip(ARGUMENTS, before, inputs, strict=False):
+            if changed := differing(was, kernel.memory.get(x)).size:
+                raise InputChangedError(f"it changed {changed:,} elements of {name}")
+        return y
 
-    if name == "repeated":
-        return [_Call("in the same way again", SIZE)] * 3
-    if name == "alone":
-        alone = [_Call("alone", 1, start) for start in range(256 if kernel.views else 48)]
-        return alone if kernel.shortest == 1 else "It would be compiled anew for one element."
-    if name == "lengths":
-        moved = _Call("at another place in the array", SIZE, SIZE // 3)
-        if kernel.compiles_each_length:
-            return [moved, long(SIZE + 3)]
-        return [moved, *(long(n, 37 * n % SIZE) for n in _LENGTHS), long(2**16 + _RAGGED)]
-    if name == "offsets":
-        words, size = "in an array that starts {} bytes past alignment", fmt.bits // 8
-        shifted = [
-            _Call(words.format(k * size), SIZE - k, 0, partial(_shifted, k)) for k in _SHIFTS
-        ]
-        return shifted if kernel.offsets else "Its inputs are copied to aligned memory."
-    if name in _LARGE:
-        import psutil
-
-        needed = _LARGE[name] * fmt.bits // 8 * inputs * _SPARE
-        free = psutil.virtual_memory().available
-        lacking = f"It may need {needed / 1e9:.0f} GB, and {free / 1e9:.0f} GB are free."
-        return lacking if needed > free else [long(_LARGE[name])]
-    if not kernel.views:
-        return "It takes contiguous arrays only."
-    if name == "strided":
-        return [_Call("in the view x[::2]", SIZE, 0, _strided)]
-    return [_Call("in a transposed matrix", SIZE, 0, lambda x: x.reshape(32, -1).copy("F"))]
-
-
-def _shifted(count: int, x: HostArray) -> HostArray:
-    return np.concatenate([x[:count], x])[count:]
-
-
-def _strided(x: HostArray) -> HostArray:
-    return np.stack([x, x[::-1]], axis=1)[:, 0]
+    return replace(kernel, run=checked) if placement.check == "inputs" else kernel
 
 
 @contextmanager
-def _prefilled(kernel: Kernel, fmt: Format, byte: int) -> Iterator[Kernel]:
-    """The kernel with outputs that start as this byte. If it allocates them, glibc fills them."""
-    if kernel.prefilled:
-        yield replace(kernel, run=kernel.prefilled(float(_filled(fmt, byte)[0])))
-        return
+def _allocations_filled(byte: int) -> Iterator[None]:
+    """Have glibc fill new memory, for a subject that allocates its own outputs."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
     mallopt(_M_PERTURB, byte ^ 0xFF)
     try:
-        yield kernel
+        yield
     finally:
         mallopt(_M_PERTURB, 0)
 
@@ -145,16 +120,24 @@ def _filled(fmt: Format, byte: int) -> HostArray:
     return np.frombuffer(bytes([byte]) * fmt.dtype.itemsize, fmt.dtype)
 
 
-@dataclass(frozen=True)
 class _Prober:
-    call: Callable[[list[HostArray], float], HostArray]
-    form: Form
-    fmt: Format
-    inputs: list[HostArray]
-    base: HostArray
-    watched: Mask | None
+    def __init__(
+        self,
+        call: Caller,
+        kernel: Kernel,
+        case: Case,
+        inputs: list[HostArray],
+        watched: Mask | None,
+    ) -> None:
+        self.call, self.kernel, self.inputs, self.watched = call, kernel, inputs, watched
+        self.form, self.fmt = case.function.form, case.fmt
+        self.outputs: dict[str, list[Outputs]] = {}
 
-    def probe(self, name: str, ways: list[_Call] | str) -> tuple[Probe, Mismatch]:
+    def begin(self) -> None:
+        self.base = self._outputs(ProbeCall(""), _BASE_FILL).copy()
+        self._keep("", np.arange(SIZE), self.base, _BASE_FILL)
+
+    def probe(self, name: str, ways: list[ProbeCall] | str) -> tuple[Probe, Mismatch]:
         """The gravest of what the calls showed, with the counts and the extent of all."""
         if isinstance(ways, str):
             return Probe(name, "skipped", detail=ways), Mismatch()
@@ -169,13 +152,34 @@ class _Prober:
             always_unwritten=always
         )
 
-    def _outputs(self, way: _Call) -> HostArray:
+    def _outputs(self, way: ProbeCall, fill: int = _FILL) -> HostArray:
         inputs = [way.arrange(_cycled(x, way.start, way.length)) for x in self.inputs]
-        return self.call(inputs, way.length / 2**21).ravel()
+        for k, x in enumerate(inputs):
+            if ARGUMENTS[k] in way.placement.shifted:
+                inputs[k] = HOST.padded(
+                    x, way.placement.shift, len(x) + way.placement.shift, x[:1]
+                )[way.placement.shift :]
+        placement = way.placement._replace(blank=float(_filled(self.fmt, fill)[0]))
+        with _allocations_filled(fill):
+            return self.call(_placed(self.kernel, placement), inputs, way.length / 2**21).ravel()
 
-    def _try(self, name: str, way: _Call) -> Iterator[tuple[Probe, Mismatch]]:
+    def _keep(self, name: str, numbers: NDArray[np.intp], y: HostArray, fill: int = _FILL) -> None:
+        """An output that was never written is kept as a NaN."""
+        wide = widen(y)
+        unwritten = wide == widen(_filled(self.fmt, fill))
+        unwritten &= self.fmt.bits > 8 and (widen(self.inputs[0][numbers]) != wide)
+        self.outputs.setdefault(name, []).append(
+            Outputs(numbers, np.where(unwritten, np.nan, wide))
+        )
+
+    def _try(self, name: str, way: ProbeCall) -> Iterator[tuple[Probe, Mismatch]]:
+        first = widen([x[:1] for x in (*self.inputs, self.base)])[:, 0]
+        witness = Mismatch(first[:-1], first[-1])
         try:
             y = self._outputs(way)
+            if way.placement.check:  # other probes judge the outputs at these lengths
+                yield Probe(name, "same", way.length), Mismatch()
+                return
             for start in range(0, way.length, _SLICE):
                 probe, mismatch = self._compared(name, way, y[start : start + _SLICE], start)
                 # A second call tells whether the layout is the cause. It may reuse the array y.
@@ -183,17 +187,32 @@ class _Prober:
                 if suspect and (name == "repeated" or differing(y.copy(), self._outputs(way)).size):
                     probe = replace(probe, verdict="unstable")
                 yield probe, mismatch
+        except DeviceError:
+            raise
         except (SubjectError, UnsupportedError) as error:
-            yield Probe(name, "refused", detail=f"{way.words.capitalize()}: {error}"), Mismatch()
+            verdict = _VERDICTS.get(type(error), "refused")
+            detail = f"{way.words[0].upper()}{way.words[1:]}: {error}"
+            yield (
+                Probe(name, verdict, detail=detail),
+                witness._replace(faulted=verdict == "crashed"),
+            )
 
     def _compared(
-        self, name: str, way: _Call, outputs: HostArray, first: int
+        self, name: str, way: ProbeCall, outputs: HostArray, first: int
     ) -> tuple[Probe, Mismatch]:
         at = differing(outputs, _cycled(self.base, way.start, len(outputs)))
-        if self.watched is not None:
-            at = at[self.watched[(at + way.start) % SIZE]]
+        for mask in (each for each in (self.watched, way.kept) if each is not None):
+            at = at[mask[(at + way.start) % SIZE]]
+        if way.placement.other_driver:  # its last bits are its own, so only a lost value counts
+            at = at[~np.isfinite(widen(outputs[at])) & np.isfinite(widen(self.base[at]))]
+        elif name in LARGE:
+            self._keep(name, (at[:SIZE] + way.start) % SIZE, outputs[at[:SIZE]])
+        else:
+            places = np.arange(len(outputs)) if way.kept is None else np.flatnonzero(way.kept)
+            self._keep(name, (places + way.start) % SIZE, outputs[places])
+        count = len(outputs) if way.kept is None else int(way.kept.sum())
         if not len(at):
-            return Probe(name, "same", len(outputs)), Mismatch()
+            return Probe(name, "same", count), Mismatch()
         columns = widen([each[(at + way.start) % SIZE] for each in (*self.inputs, self.base)])
         inputs, usual, y = columns[:-1], columns[-1], widen(outputs[at])
         where = self.form.location(inputs)
@@ -204,7 +223,7 @@ class _Prober:
         apart = np.where((abs(where) < 2**16) | (apart == 0), apart, 2.0**-1000)
         k = int(blank.argmax() if blank.any() else _nearest_to_one(where, apart >= apart.max() / 4))
         place = f"{way.words}, at index {first + at[k]:,}" if way.length > 1 else way.words
-        probe = Probe(name, "unwritten" if blank.any() else "differs", len(outputs), len(at), place)
+        probe = Probe(name, "unwritten" if blank.any() else "differs", count, len(at), place)
         size = math.inf if blank.any() else apart[k]
         low, high = np.fmin.reduce(where), np.fmax.reduce(where)
         return probe, Mismatch(inputs[:, k], float(y[k]), float(usual[k]), low, high, size, always)

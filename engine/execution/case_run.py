@@ -5,21 +5,22 @@ only where and when each step is taken.
 """
 
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ulpwatch.engine.diagnosis import probes
-from ulpwatch.engine.execution import tasks
+from ulpwatch.engine.diagnosis import probe_calls, probes
+from ulpwatch.engine.execution import advice, tasks
 from ulpwatch.engine.execution.steps import Step, Steps
 from ulpwatch.engine.inputs import from_files, sweeps
 from ulpwatch.engine.inputs.batches import InputList
 from ulpwatch.engine.model import tally
 from ulpwatch.engine.model.case import FAILURES, Case, Mismatch, Outcome, ProbeResults
 from ulpwatch.engine.model.parts import Probe
-from ulpwatch.engine.model.ranges import INPUTS, RECORDED, parse_range
+from ulpwatch.engine.model.ranges import INPUTS, RECORDED, SWEEPS, parse_range
 from ulpwatch.engine.model.tally import FAULTS, EndPoint
-from ulpwatch.reference.errors import KilledError, SubjectError, UnsupportedError
+from ulpwatch.reference.errors import DeviceError, KilledError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Mask
 
 
@@ -47,6 +48,7 @@ class CaseRun:
             outcome.subject.fail(error)
             return
         outcome.exhaustive, outcome.notes, outcome.extent = plan.exhaustive, plan.notes, plan.extent
+        outcome.basis = "every input" if plan.exhaustive else "sample"
         steps = [Step.of(case, tasks.judge_chunk, case.allowed, chunk) for chunk in plan.chunks]
         if case.against:
             other = case._replace(spec=case.against)
@@ -62,14 +64,14 @@ class CaseRun:
         self._chunks = len(steps)
         for number, step in enumerate(steps):
             if outcome.subject.status == "ok":
-                yield self._judge(number, step, plan.sample)
+                yield self._judge(number, step, plan)
 
     def large_probes(self) -> Iterator[Steps]:
         """Work that must have the machine's memory to itself."""
         if self.case.probe_large and self._probe_values:
-            yield self._probe(self._probe_values, probes.LARGE)
+            yield self._probe(self._probe_values, probe_calls.LARGE)
 
-    def _judge(self, number: int, step: Step, sample: InputList) -> Steps:
+    def _judge(self, number: int, step: Step, plan: sweeps.Sweep) -> Steps:
         case, outcome = self.case, self.outcome
         step = step if outcome.against.status == "ok" else step._replace(peer=None)
         try:
@@ -90,14 +92,18 @@ class CaseRun:
             tally.absorb(outcome.bins, part, case.function, case.fmt, self._last)
             outcome.parity += parity
             self._added, self._last = self._added + 1, part.last
-        if self._added == self._chunks and case.diagnose:
-            yield from self._diagnose(sample)
+        if self._added < self._chunks:
+            return
+        if case.probe and plan.sample.outputs is None:
+            self._probe_values = probes.values(plan.sample, case.function, case.fmt)
+            yield from self._probe(self._probe_values, probe_calls.USUAL)
+        if case.diagnose:
+            yield from self._diagnose(plan.sample)
+        if case.advise and case.sweep in SWEEPS:
+            yield from advice.steps(outcome, plan)
 
     def _diagnose(self, sample: InputList) -> Steps:
         case, outcome, live = self.case, self.outcome, sample.outputs is None
-        if live:
-            self._probe_values = probes.values(sample, case.function, case.fmt)
-            yield from self._probe(self._probe_values, probes.USUAL)
         zero_signs = outcome.bins["faults"]["count"][:, FAULTS.index("zero_sign")]
         if not (outcome.bins["misrounded"].any() or zero_signs.any()):
             return
@@ -114,22 +120,34 @@ class CaseRun:
                 outcome.notes += (f"Its errors were not fully diagnosed. {error}",)
 
     def _probe(self, values: InputList, names: Sequence[str]) -> Steps:
-        self.outcome.probes |= yield from probed(self.case, values, names)
+        self.outcome.probes |= yield from probed(self.outcome, values, names)
 
 
 def probed(
-    case: Case, values: InputList, names: Sequence[str], *watched: Mask
+    outcome: Outcome, values: InputList, names: Sequence[str], watched: Mask | None = None
 ) -> Generator[Step, Any, ProbeResults]:
     """Run the probes in one step. If that ends the process, run each alone to tell which did it."""
-    found: ProbeResults = {}
+    case, found = outcome.case, ProbeResults()
     try:
-        step = Step.of(case, tasks.probe, values, names, *watched)
-        found = yield step._replace(retried=not {*names} & {*probes.LARGE})
+        step = Step.of(case, tasks.probe, case.range, case.allowed, values, names, watched)
+        found, part = yield step._replace(retried=not {*names} & {*probe_calls.LARGE})
+        if part:
+            outcome.add_further(part)
     except FAILURES as error:
         if len(names) == 1:
             too_large = isinstance(error, KilledError) and error.out_of_memory
             probe = Probe(names[0], "refused" if too_large else "crashed", detail=str(error))
-            return {probe: Mismatch(values.values(case.fmt)[:, 0])}
+            return {
+                probe: Mismatch(
+                    values.values(case.fmt)[:, 0], faulted=isinstance(error, DeviceError)
+                )
+            }
         for name in names:
-            found |= yield from probed(case, values, [name], *watched)
+            found |= yield from probed(outcome, values, [name], watched)
+    # A kernel may demand aligned arrays. The defect is to allow for misalignment, but not for all.
+    if len(names) > 1 and any(p.name == "offsets" and m.faulted for p, m in found.items()):
+        return {
+            replace(p, verdict="refused") if m.faulted and "offsets" in p.name else p: m
+            for p, m in found.items()
+        }
     return found

@@ -8,6 +8,8 @@ from llvmlite import binding
 from ulpwatch.reference import sampling
 from ulpwatch.subjects.base import versions
 
+METHOD = 2
+"""Raise it when the launch, the emulator, the probes or the judge may give other results."""
 _PACKAGES = (
     *("ulpwatch", "mpmath", "numpy", "ml_dtypes", "numba", "llvmlite"),
     *("torch", "scipy", "cupy-cuda13x", "nvidia-cuda-nvrtc"),
@@ -22,6 +24,7 @@ def describe() -> dict[str, Any]:
         "libc": " ".join(platform.libc_ver()).strip(),
         "python": platform.python_version(),
         "standard_sweep_version": sampling.VERSION,
+        "method_version": METHOD,
         "packages": versions(*_PACKAGES),
     }
 

@@ -20,6 +20,8 @@ from ulpwatch.engine.execution import worker
 from ulpwatch.engine.execution.steps import Step
 from ulpwatch.engine.model.case import FAILURES
 from ulpwatch.reference.errors import CancelledError, KilledError, SubjectError, UlpwatchError
+from ulpwatch.subjects import registry
+from ulpwatch.subjects.abi import inference
 from ulpwatch.subjects.base import Spec
 
 POLL = 0.1
@@ -85,7 +87,7 @@ class _Process:
             return future.result()
         except BrokenProcessPool as error:
             self.close()
-            raise _crash(str(error)) from None
+            raise _crash(str(error), self._subject) from None
         except SubjectError:
             self.close()  # it may have left the process, or its GPU context, in a bad state
             raise
@@ -113,13 +115,15 @@ class _Process:
             self._executor = None
 
 
-def _crash(said: str) -> SubjectError:
+def _crash(said: str, spec: Spec | None) -> SubjectError:
     """loky tells how a process ended in its message alone, such as `{SIGSEGV(-11)}`."""
     how = found[1] if (found := re.search(r"\{(.*?)\}", said)) else said
     message = f"Its process crashed: {how or 'the cause is not known'}."
     name = how.partition("(")[0]
     if name in ("", "SIGKILL", "SIGTERM"):
         return KilledError(message, out_of_memory=name == "SIGKILL")
+    if spec and spec.kind in registry.COMPILED and name in ("SIGSEGV", "SIGBUS", "SIGABRT"):
+        message += f" If it works on arrays, our launch may be the cause. {inference.DECLARE}"
     return SubjectError(message)
 
 

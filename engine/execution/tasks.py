@@ -4,6 +4,7 @@ Numba is slow to import, so each task imports what uses it late. The parent proc
 it, and neither does a subject that fails at once.
 """
 
+import timeit
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulpwatch.engine.diagnosis import probes
+from ulpwatch.engine.diagnosis import probe_calls, probes
 from ulpwatch.engine.execution import worker
 from ulpwatch.engine.execution.steps import Task
 from ulpwatch.engine.inputs.batches import Batch, InputList
@@ -52,6 +53,21 @@ def judge_chunk(
     return Judged(runtime, tallies.part(), compared)
 
 
+def judge_strided(task: Task, allowed: Sequence[str], chunk: Batch) -> Judged:
+    from ulpwatch.engine.judging.builder import TallyBuilder
+
+    kernel, tallies = worker.load(task), TallyBuilder(task.function, task.fmt, allowed)
+    for batch in chunk.split(chunk.BATCH):
+        tallies.add(batch, worker.call(kernel, [*map(probe_calls.strided, batch.arrays(task.fmt))]))
+    return Judged(kernel.runtime, tallies.part())
+
+
+def pace(task: Task, inputs: InputList) -> float:
+    """The seconds that the subject takes for each input, once it is warm."""
+    call = partial(_call, task, InputList.BATCH, inputs)
+    return min(timeit.repeat(call, number=1, repeat=2)) / InputList.BATCH
+
+
 def record(task: Task, chunk: Batch, path: Path) -> RuntimeInfo:
     unanswered = InputList(chunk.ordinals) if isinstance(chunk, InputList) else chunk
     runtime, batches = _outputs(task, unanswered)
@@ -78,9 +94,21 @@ def replay(task: Task, allowed: Sequence[str], inputs: InputList) -> Judged:
 
 
 def probe(
-    task: Task, values: InputList, names: Sequence[str], watched: Mask | None = None
-) -> ProbeResults:
-    return probes.run(worker.call, worker.load(task), task.case, values, names, watched)
+    task: Task,
+    range_: str | None,
+    allowed: tuple[str, ...],
+    values: InputList,
+    names: Sequence[str],
+    watched: Mask | None,
+) -> tuple[ProbeResults, PartialTally | None]:
+    """The probes' results and, where outputs differ and all are watched, a tally of those."""
+    case = task.case._replace(range=range_, allowed=allowed)
+    found, outputs = probes.run(worker.call, worker.load(task), case, values, names, watched)
+    if watched is not None or not any(probe.differing for probe in found):
+        return found, None
+    from ulpwatch.engine.diagnosis import probe_errors
+
+    return probe_errors.judged(case, values, found, outputs)
 
 
 def diagnose(
@@ -89,14 +117,14 @@ def diagnose(
     """`trusted` says that the subject wrote every output in the sweep."""
     from ulpwatch.engine.diagnosis import diagnose, evidence
 
-    call = partial(_call, task, probes.SIZE) if may_call else None
+    call = partial(_call, task, probe_calls.SIZE) if may_call else None
     with np.errstate(all="ignore"):
         gathered = evidence.gather(task.case._replace(range=range_), bins, sample, call, trusted)
         return diagnose.diagnose(gathered, may_call or sample.outputs is not None)
 
 
 def outputs(task: Task, inputs: InputList) -> tuple[RuntimeInfo, Floats]:
-    return worker.load(task).runtime, _call(task, probes.SIZE, inputs)
+    return worker.load(task).runtime, _call(task, probe_calls.SIZE, inputs)
 
 
 def _call(task: Task, length: int, inputs: InputList) -> Floats:

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ulpwatch.engine.execution.steps import Task
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.errors import DeviceError, SubjectError, UnsupportedError
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import Kernel
 from ulpwatch.subjects.files import bundles
@@ -28,6 +28,7 @@ from ulpwatch.subjects.memory import HostArray
 T = TypeVar("T")
 HEARTBEAT = struct.Struct("dq")
 """A file with the monotonic time from which the timeout runs, or 0, and the process's id."""
+_DEVICE_FAULTS = ("CUDARuntimeError", "CUDADriverError", "AcceleratorError")  # CuPy's and torch's
 LOADING_GRACE = 30.0  # seconds beyond the timeout, for importing a framework and compiling
 
 
@@ -55,7 +56,8 @@ class _Supervisor:
         except (SubjectError, UnsupportedError):
             raise
         except BaseException as error:
-            raise SubjectError(_describe(error)) from None
+            kind = DeviceError if type(error).__name__ in _DEVICE_FAULTS else SubjectError
+            raise kind(_describe(error)) from None
         finally:
             self._libm.fegetenv(self._theirs)
             self._libm.fesetenv(self._ours)
@@ -94,6 +96,7 @@ def load(task: Task) -> Kernel:
     function, fmt = task.function, task.fmt
 
     def loaded() -> Kernel:
+        bundles.require_utf8(task.spec)
         with chdir(task.spec.directory or "."):
             kernel = registry.adapter(task.spec.kind).load(task.spec, function, fmt)
         bundles.require_unchanged(task.spec)

@@ -3,15 +3,15 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, ConfigDict, StrictInt, ValidationError
 
 from ulpwatch.engine.gate.entries import Entry, Region
 from ulpwatch.engine.model.job import plain_errors
-from ulpwatch.reference.errors import UsageError, file_errors
+from ulpwatch.reference import userfiles
+from ulpwatch.reference.errors import UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_BYTES = 2**26
 
 
@@ -53,12 +53,8 @@ def write(path: Path, cases: Sequence[Entry]) -> None:
         f'{{\n "format_version": {FORMAT_VERSION},\n "columns": {json.dumps(Region._fields)},\n'
         f' "cases": [\n{listed}\n ]\n}}\n'
     )
-    target = path.resolve()
-    with file_errors(f"Cannot write {path}"):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=target.parent, prefix=".") as folder:
-            (draft := Path(folder, target.name)).write_text(text, newline="\n")
-            draft.replace(target)
+    with userfiles.written_whole(path) as file:
+        file.write(text.encode())
 
 
 def _spelt(case: Entry) -> str:

@@ -5,9 +5,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from ulpwatch.engine.gate import entries, rules
+from ulpwatch.engine.gate import entries
 from ulpwatch.engine.gate.entries import Row
 from ulpwatch.engine.gate.verdict import Change
+from ulpwatch.engine.model.parts import PROBED
 from ulpwatch.engine.model.ranges import parse_range
 from ulpwatch.engine.model.result import Result
 from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
@@ -18,8 +19,8 @@ LIMITS = ("max_ulp", "max_scaled_ulp", "max_abs")
 
 
 def _allowable(name: str) -> str:
-    if name.strip().lower() not in (*FAULTS, *rules.PROBED):
-        raise unknown("fault class", name, (*FAULTS, *rules.PROBED))
+    if name.strip().lower() not in (*FAULTS, *PROBED):
+        raise unknown("fault class", name, (*FAULTS, *PROBED))
     return name.strip().lower()
 
 
@@ -51,8 +52,10 @@ class Ranged(Budget):
         return self
 
 
-def broken(budget: Budget, result: Result, regions: Sequence[Row]) -> Iterator[Change]:
-    """Each limit that a result passes. It must leave out the inputs whose faults are allowed."""
+def broken(
+    budget: Budget, result: Result, regions: Sequence[Row], *options: str
+) -> Iterator[Change]:
+    """Each limit that a result passes. `options` are for the command that shows the witness."""
     if not budget.limits:
         return
 
@@ -65,20 +68,20 @@ def broken(budget: Budget, result: Result, regions: Sequence[Row]) -> Iterator[C
             before=limit,
             after=after,
             witness=result.fmt.show_point(inputs, ",") or None,
-            command=result.command(inputs) if inputs else None,
+            command=result.command(inputs, *options) if inputs else None,
         )
 
     for fault in result.fault_ranges:
-        if fault.fault in UNMEASURED:
+        if fault.fault in (*UNMEASURED, "zero_sign"):  # no figure shows these
             yield change(fault.fault, 0.0, float(result.faults[fault.fault]), fault.witness.point)
-    unmodelled = any(finding.kind == "unmodelled" for finding in result.findings)
+
     for name, limit in budget.limits.items():
         if (getattr(result, name) or 0) > limit:
             worst = max((row for row in regions if row["measured"]), key=lambda row: row[name])
             yield change(
                 name, limit, getattr(result, name), entries.point_of(worst, result.form, "worst_")
             )
-        elif unmodelled and name != "max_abs":
-            yield change(name, limit, "unmodelled").model_copy(
+        elif result.fidelity == "modelled":
+            yield change(name, limit, "modelled").model_copy(
                 update={"remark": "The emulator's estimate cannot vouch for a GPU. Gate it on one."}
             )

@@ -1,22 +1,25 @@
 """Measuring a suite for the gate, on fixed inputs."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ulpwatch.engine.execution import executors, runner
+from ulpwatch.engine.execution import environment, executors, runner
 from ulpwatch.engine.execution.settings import Settings
 from ulpwatch.engine.gate import budgets, entries
 from ulpwatch.engine.gate.budgets import Budget, Ranged
 from ulpwatch.engine.gate.entries import MeasuredCase, Row
 from ulpwatch.engine.gate.rules import STRICT, Allowances
+from ulpwatch.engine.gate.verdict import Change
 from ulpwatch.engine.model.case import Case, Outcome
 from ulpwatch.engine.model.result import Result
 from ulpwatch.engine.model.tally import FAULTS
 from ulpwatch.engine.storage import results, tables
 from ulpwatch.kernels import gpu
-from ulpwatch.reference import formats, sampling
+from ulpwatch.reference import formats
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Check:
     within: Sequence[Ranged] = ()
     allow: tuple[str, ...] = ()
     slack: float = 0.0
+    widened: bool = False  # the gate runs its every input, unless its code is the baseline's
+
+    def with_case(self, **fields: Any) -> "Check":
+        return replace(self, case=self.case._replace(**fields))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,25 +45,32 @@ class CheckResult:
     allowances: Allowances = STRICT
 
 
-def measure(
-    checks: Sequence[Check], settings: Settings, progress: runner.Progress | None = None
-) -> list[CheckResult]:
-    """Run the checks. Allowed faults and ranged budgets get sweeps of their own, to be exact."""
-    if not checks:
-        return []
-    plans = [[check.case, *_further(check)] for check in checks]
+Measure = Callable[[Sequence[Check]], list[CheckResult]]
 
-    every = [case for plan in plans for case in plan]
+
+@contextmanager
+def measuring(settings: Settings, progress: runner.Progress | None = None) -> Iterator[Measure]:
+    """Gives a function that runs checks, always on the same workers."""
+
+    def measure(checks: Sequence[Check]) -> list[CheckResult]:
+        plans = list(map(_cases, checks))
+        every = [case for plan in plans for case in plan]
+        done = iter(runner.run(every, executor, progress, settings.case_timeout) if every else ())
+        return [
+            _checked(c, [next(done) for _ in plan]) for c, plan in zip(checks, plans, strict=True)
+        ]
+
     with executors.local(settings.workers, settings.limits) as executor:
-        done = iter(runner.run(every, executor, progress, settings.case_timeout))
-    return [_checked(c, [next(done) for _ in plan]) for c, plan in zip(checks, plans, strict=True)]
+        yield measure
 
 
-def _further(check: Check) -> list[Case]:
-    allowed = tuple(name for name in check.allow if name in FAULTS)
-    bare = check.case._replace(allowed=allowed, diagnose=False, against=None)
-    ranged = [bare._replace(range=str(each.range)) for each in check.within]
-    return [bare, *ranged] if allowed else ranged
+def _cases(check: Check) -> list[Case]:
+    """Allowed faults and ranged budgets get sweeps of their own, to be exact."""
+    kinds = tuple(name for name in check.allow if name not in FAULTS)
+    stored = check.case._replace(allowed=kinds, advise=False)
+    excused = stored._replace(allowed=check.allow, diagnose=False, against=None)
+    ranged = [excused._replace(range=str(each.range)) for each in check.within]
+    return [stored, *([excused] if kinds != check.allow else []), *ranged]
 
 
 def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
@@ -68,10 +82,11 @@ def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
         if failed is not stored:
             cause = f"In a sweep for its budgets: {failed.reason}"
             failed = stored.model_copy(update={"status": "error", "reason": cause})
-        found = entries.measured(failed, sampling.VERSION, ())
+        found = entries.measured(failed, environment.describe(), ())
         place = (check.case.spec.device or ("cuda" if gpu.count() else "cpu")).partition(":")[0]
         bare = entries.Entry(
-            **found.entry.model_dump(include={"subject", "function", "dtype"}), device=place
+            **found.entry.model_dump(include={"subject", "function", "dtype", "method"}),
+            device=place,
         )
         return CheckResult(outcomes[0], stored, found._replace(entry=bare))
 
@@ -84,11 +99,28 @@ def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
     over = [
         change
         for budget, each in zip((check.budget, *check.within), (whole, *ranged), strict=True)
-        for change in budgets.broken(budget, made[each], rows[each]["bins"])
+        for change in _broken(budget, each, made[each], rows[each])
     ]
     allowances = Allowances(check.allow, check.slack, _ulps(judged["bins"], check.case.fmt))
-    found = entries.measured(stored, sampling.VERSION, regions, true["faults"])
+    counted = stored.model_copy(update={"probes": made[whole].probes})
+    found = entries.measured(counted, environment.describe(), regions, true["faults"])
     return CheckResult(outcomes[0], stored, found._replace(over=over), allowances)
+
+
+def _broken(
+    budget: Budget, outcome: Outcome, result: Result, rows: dict[str, list[Any]]
+) -> list[Change]:
+    """The limits that the sweep passes, or else those that an output in a probe does."""
+    over = list(budgets.broken(budget, result, rows["bins"]))
+    if not (budget.limits and outcome.further["inputs"].any()):
+        return over
+    probed, known = copy(outcome), {(each.what, each.remark) for each in over}
+    probed.bins = outcome.further
+    found = budgets.broken(budget, results.result(probed), _rows(probed)["bins"], "--probes")
+    remark = {"remark": "A probe got this output, by passing the input in another way."}
+    return over + [
+        c.model_copy(update=remark) for c in found if c.witness and (c.what, None) not in known
+    ]
 
 
 def _rows(outcome: Outcome) -> dict[str, list[Any]]:

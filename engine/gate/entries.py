@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ulpwatch.engine.diagnosis.probe_calls import LARGE
 from ulpwatch.engine.gate.verdict import Change
 from ulpwatch.engine.model.case import Key
 from ulpwatch.engine.model.parts import Severity
@@ -21,6 +22,7 @@ Row = Mapping[str, Any]
 Figure = Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
 FIGURES = ("max_ulp", "mean_ulp", "max_scaled_ulp", "max_abs")
 DIGITS = 7
+HASH = 12  # digits of a file's hash
 
 
 class Region(NamedTuple):
@@ -34,6 +36,11 @@ class Region(NamedTuple):
     faults: dict[str, int]
 
 
+class ProbeFigures(NamedTuple):
+    compared: int
+    mean_ulp: Figure
+
+
 class Entry(BaseModel):
     """A case's figures by region. One with no `fidelity` says that it is unsupported there."""
 
@@ -45,9 +52,15 @@ class Entry(BaseModel):
     device: str
     fidelity: Fidelity | None = None
     sweep: str = ""  # all that decides the inputs
+    method: int = 1  # the version of our own way of measuring
     environment: dict[str, str] = {}
+    code: str | None = (
+        None  # a hash of all that the figures depend on, where they need no new sweep
+    )
+    inferred: dict[str, str] = {}
     approximations: list[str] = []
     findings: dict[str, Severity] = {}
+    probes: dict[str, ProbeFigures] = {}
     replay: list[str] = []  # the worst inputs that a search found
     regions: dict[str, Region] = {}
 
@@ -84,14 +97,21 @@ def device_of(result: Result) -> str:
 
 
 def measured(
-    result: Result, version: Any, regions: Iterable[Row], faults: Iterable[Row] = ()
+    result: Result, environment: Row, regions: Iterable[Row], faults: Iterable[Row] = ()
 ) -> MeasuredCase:
-    """A result and its rows as the gate sees them. `version` is that of the standard sweep."""
+    """A result and its rows as the gate sees them. `environment` is that of its run."""
     rows = {row["region"]: row for row in regions}
     entry = Entry(
         **result.model_dump(include={"subject", "function", "dtype", "fidelity"}),
         device=device_of(result),
-        sweep=_sweep(result, version),
+        sweep=_sweep(result, environment.get("standard_sweep_version")),
+        method=environment.get("method_version", 1),
+        inferred=dict(sorted(result.inferred.items())),
+        probes={
+            p.name: ProbeFigures(p.compared, p.mean_ulp and _cut(p.mean_ulp))
+            for p in result.probes
+            if p.compared and p.name not in LARGE
+        },
         environment=_environment(result),
         approximations=sorted(each.instruction for each in result.approximations),
         findings={f.kind: f.severity for f in sorted(result.findings, key=lambda f: f.kind)},
@@ -102,10 +122,10 @@ def measured(
 
 def of_run(run: Run, witnesses: bool = True) -> Iterator[MeasuredCase]:
     regions, faults = by_case(run.rows("regions")), by_case(run.rows("faults") if witnesses else [])
-    version = run.document.environment.get("standard_sweep_version")
+
     for result in run.results:
         key = result.key
-        yield measured(result, version, regions.get(key, ()), faults.get(key, ()))
+        yield measured(result, run.document.environment, regions.get(key, ()), faults.get(key, ()))
 
 
 def by_case(rows: Iterable[Row]) -> dict[Key, list[Row]]:
@@ -123,7 +143,7 @@ def _sweep(result: Result, version: Any) -> str:
     if interval := parse_range(result.range):
         parts.append("in {!r}:{!r}".format(*interval))
     if result.inputs_sha256:
-        parts.append(f"with inputs {result.inputs_sha256[:12]}")
+        parts.append(f"with inputs {result.inputs_sha256[:HASH]}")
     return " ".join(parts)
 
 
@@ -132,10 +152,12 @@ def _environment(result: Result) -> dict[str, str]:
         **result.versions,
         "flags": " ".join(result.flags),
         "signature": result.signature,
+        "grid": result.grid,
+        "block": result.block and str(result.block),
         "subject": result.named_subject,
-        "source": (result.source_sha256 or "")[:12],
-        "included source": (result.includes_sha256 or "")[:12],
-        "function's source": (result.function_sha256 or "")[:12],
+        "source": (result.source_sha256 or "")[:HASH],
+        "included source": (result.includes_sha256 or "")[:HASH],
+        "function's source": (result.function_sha256 or "")[:HASH],
     }
     return {name: facts[name] or "" for name in sorted(facts) if facts[name]}
 
@@ -145,11 +167,13 @@ def _region(row: Row, form: Form) -> Region:
     counts = int(row["inputs"]), int(row["misrounded"])
     if not row["measured"]:
         return Region(*counts, None, None, None, None, None, faults)
-    ulp, mean, scaled, absolute = (
-        min(float(f"{row[name]:.{DIGITS}g}"), 1.797e308) for name in FIGURES
-    )
+    ulp, mean, scaled, absolute = (_cut(row[name]) for name in FIGURES)
     worst = ",".join(map(short_hex, point_of(row, form, "worst_")))
     return Region(*counts, ulp, mean, scaled, absolute, worst, faults)
+
+
+def _cut(figure: float) -> float:
+    return min(float(f"{figure:.{DIGITS}g}"), 1.797e308)
 
 
 def point_of(row: Row, form: Form, prefix: str = "") -> list[float]:

@@ -1,15 +1,17 @@
-"""What counts as worse. Nothing does for a kernel that is at least as accurate at every input."""
+"""What counts as worse. No figure does for a kernel that is at least as accurate at every input."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from ulpwatch.engine.gate.entries import DIGITS, FIGURES, Entry, Region
+from ulpwatch.engine.gate import mending
+from ulpwatch.engine.gate.entries import DIGITS, FIGURES, Entry, ProbeFigures, Region
 from ulpwatch.engine.gate.verdict import CaseStatus, Change, Direction
-from ulpwatch.engine.model.parts import severity_rank
+from ulpwatch.engine.model.parts import PROBED, severity_rank
 from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
 
-PROBED = ("layout_dependent", "nondeterministic", "unwritten")
+_DECLARED = ("flags", "signature", "grid", "block")
+_MENDED = "Faults were mended here."
 _LAST_DIGIT = 1.5 * 10.0 ** (1 - DIGITS)
 _BLOCK_ERROR = 1e-4  # ULP. The fast pass over float32 cuts its blocks by the outputs that it sees.
 
@@ -35,10 +37,14 @@ def incomparable(before: Entry, after: Entry) -> str | None:
 
 def changes(before: Entry, after: Entry, allowances: Allowances = STRICT) -> list[Change]:
     by_blocks = after.dtype == "float32" and after.sweep_kind == "every"
-    found = list(_listed(before, after, allowances))
+    found = [
+        *_listed(before, after, allowances),
+        *_launch(before, after),
+        *_probes(before, after, allowances),
+    ]
     for name, new in after.regions.items():
         if new != before.regions[name]:
-            found += _region(name, before.regions[name], new, allowances, _BLOCK_ERROR * by_blocks)
+            found += _region(before, name, new, allowances, _BLOCK_ERROR * by_blocks)
     return sorted(found, key=lambda c: (get_args(Direction).index(c.direction), _rank(c)))
 
 
@@ -57,7 +63,8 @@ def differences(before: Mapping[str, object], after: Mapping[str, object]) -> li
 
 def _rank(change: Change) -> tuple[int, float]:
     """A sort key: findings, then NaNs, then by growth of the largest ULP error, then the rest."""
-    order = ("finding", "approximation", *UNMEASURED, "max_ulp", *FAULTS, *FIGURES, "misrounded")
+    order = ["launch", "finding", "approximation", *UNMEASURED, "max_ulp", *FAULTS, *FIGURES]
+    order += ["misrounded", "probed", "probe_ulp"]
     sides = [side for side in (change.before, change.after) if isinstance(side, float)]
     ratio = (min(sides) + 1) / (max(sides) + 1) if sides else 0
     return order.index(change.what), ratio
@@ -80,8 +87,62 @@ def _listed(before: Entry, after: Entry, allowances: Allowances) -> Iterator[Cha
             )
 
 
+def _launch(before: Entry, after: Entry) -> Iterator[Change]:
+    """A trial adapts to a kernel's new habits, but the kernel's callers do not."""
+    redeclared = any(before.environment.get(k) != after.environment.get(k) for k in _DECLARED)
+    for name in sorted(before.inferred.keys() & after.inferred.keys()):
+        if (old := before.inferred[name]) != (new := after.inferred[name]):
+            fits = redeclared or (name == "grid" and _covers(new, old))
+            yield Change(
+                direction="noted" if fits else "worse",
+                what="launch",
+                before=f"{name} {old}",
+                after=f"{name} {new}",
+                remark=None if fits else "Code that calls it as before may now get other results.",
+            )
+
+
+def _covers(new: str, old: str) -> bool:
+    """Whether the old grid is enough for a kernel that now needs the new one."""
+    each = [int(grid[2:]) for grid in (old, new) if grid.startswith("n/")]
+    return new == "any" or (len(each) == 2 and each[0] < each[1])
+
+
+def _probes(before: Entry, after: Entry, allowances: Allowances) -> Iterator[Change]:
+    """Layouts that it no longer takes, or in which its errors have grown."""
+    if before.method != after.method or not after.probes or "nondeterministic" in after.findings:
+        return
+    for name, old in before.probes.items():
+        new = after.probes.get(name, ProbeFigures(0, None))
+        kind = {"neighbours": "neighbour_dependent"}.get(name, "layout_dependent")
+        if kind in allowances.allow or name in ("inputs", "bounds", "fenced", "portability"):
+            continue
+        if new.compared < old.compared:
+            yield Change(
+                direction="worse",
+                what="probed",
+                where=name,
+                before=old.compared,
+                after=new.compared,
+                remark="It no longer runs in a layout in which it did.",
+            )
+        elif (
+            new.compared == old.compared
+            and old.mean_ulp is not None
+            and new.mean_ulp
+            and new.mean_ulp > old.mean_ulp * (1 + _LAST_DIGIT) + allowances.slack
+        ):
+            yield Change(
+                direction="worse",
+                what="probe_ulp",
+                where=name,
+                before=old.mean_ulp,
+                after=new.mean_ulp,
+            )
+
+
 def _region(
-    name: str, old: Region, new: Region, allowances: Allowances, error_bound: float
+    entry: Entry, name: str, new: Region, allowances: Allowances, error_bound: float
 ) -> Iterator[Change]:
     def change(what: str, before: float, after: float, excuse: str | None) -> Change:
         direction: Direction = "better" if after < before else "noted" if excuse else "worse"
@@ -90,18 +151,15 @@ def _region(
             direction=direction, what=what, where=name, before=before, after=after, remark=remark
         )
 
-    def count(region: Region, *classes: str) -> int:
-        return sum(region.faults.get(each, 0) for each in {*classes})
-
-    # Inputs that had no figure and now have one can raise any figure, and meet any lesser class.
-    hidden = {*UNMEASURED, *allowances.allow}
-    mended = (
-        "Faults were mended here." if any(count(new, c) < count(old, c) for c in hidden) else None
-    )
-    slack = "Within the slack."
+    old, count, slack = entry.regions[name], mending.count, "Within the slack."
+    mended = mending.mended(old, new, allowances.allow)
+    fair = dict.fromkeys(mending.fair(entry, name, new, allowances.allow), _MENDED)
 
     for figure in FIGURES:
         before, after = getattr(old, figure), getattr(new, figure)
+        if before is None and after is not None and figure not in fair:
+            remark = "Faults were mended here, but the new outputs are worse than their neighbours."
+            yield Change(direction="worse", what=figure, where=name, after=after, remark=remark)
         if before is None or after is None:
             continue
         absolute = figure == "max_abs"
@@ -111,10 +169,14 @@ def _region(
         if abs(after - before) > noise:
             room = allowances.slack * (allowances.ulps.get(name, 0.0) if absolute else 1.0)
             yield change(
-                figure, before, after, mended or (slack if after - before <= room else None)
+                figure,
+                before,
+                after,
+                fair.get(figure) or (slack if after - before <= room else None),
             )
     if old.misrounded != new.misrounded:
-        excuse = slack if allowances.slack else mended if allowances.allow else None
+        explained = allowances.allow and new.misrounded - old.misrounded <= mended
+        excuse = slack if allowances.slack else _MENDED if explained else None
         yield change("misrounded", old.misrounded, new.misrounded, excuse)
 
     nearer = (new.mean_ulp or 0) < (old.mean_ulp or 0) or new.misrounded < old.misrounded

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +11,11 @@ from pydantic import BaseModel, BeforeValidator, Field
 from ulpwatch.engine import audit
 from ulpwatch.engine.gate.budgets import Allowed, Budget, Limit, Ranged
 from ulpwatch.engine.gate.checks import Check
+from ulpwatch.engine.model.case import Case
 from ulpwatch.engine.model.job import LocalJob, plain_validation
 from ulpwatch.engine.model.ranges import checked_axis, parse_range
 from ulpwatch.reference.errors import UsageError, unknown
+from ulpwatch.subjects import registry
 
 _ONE_OR_MORE = BeforeValidator(lambda v: [v] if isinstance(v, str | dict) else v)
 Several = Annotated[list[str], _ONE_OR_MORE]
@@ -34,6 +37,8 @@ class _CaseTable(Budget):
     device: str | None = None
     flags: Several | None = None
     signature: str | None = None
+    grid: str | int | None = None
+    block: int | None = None
     within: Annotated[list[Ranged], _ONE_OR_MORE] = Field([], max_length=64)
     allow: Annotated[list[Allowed], _ONE_OR_MORE] = Field([])
     slack: Limit = 0.0
@@ -84,7 +89,16 @@ def _checks(table: Any, directory: str, device: str | None, fallback: Any) -> li
     for case in cases:
         for each in given.within:
             checked_axis(case.function, case.fmt, case.sweep, parse_range(str(each.range)))
-    return [Check(case, budget, given.within, allow, given.slack) for case in cases]
+    checks = [Check(case, budget, given.within, allow, given.slack) for case in cases]
+    return [replace(each, widened=given.sweep is None and _can_widen(each.case)) for each in checks]
+
+
+def _can_widen(case: Case) -> bool:
+    """Whether every input takes only seconds, and a hash tells when its code has changed."""
+    quick = (
+        case.fmt.bits == 32 and case.function.form.ordered and case.function.definition.tabulated
+    )
+    return quick and case.sweep == "standard" and case.spec.kind in registry.COMPILED
 
 
 def _spelling(table: Any, model: type[BaseModel]) -> None:

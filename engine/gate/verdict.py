@@ -18,8 +18,13 @@ def place(device: str, fidelity: Fidelity | None) -> str:
 
 class Change(BaseModel):
     direction: Direction = Field(description="`noted` is reported and not gated")
-    what: str = Field(description="A figure, a fault class, `finding`, `approximation` or a budget")
-    where: str = Field(default="", description="A region, or a budget's range")
+    what: str = Field(
+        description=(
+            "A figure, a fault class, a budget, `finding`, `approximation`, `launch`, `probed` "
+            "or `probe_ulp`"
+        )
+    )
+    where: str = Field(default="", description="A region, a probe, or a budget's range")
     before: float | str | None = None
     after: float | str | None = None
     witness: str | None = Field(default=None, description="An input, as `explain` takes it")
@@ -37,7 +42,8 @@ class CaseVerdict(BaseModel):
     fidelity: Fidelity | None = None
     status: CaseStatus
     reason: str | None = None
-    needs_update: bool = Field(default=False, description="A new baseline would let it be judged")
+    covered: str | None = Field(default=None, description="What the verdict rests on")
+    needs_update: bool = Field(default=False, description="A new baseline would let it be compared")
     changes: list[Change] = Field(default=[], description="The worse ones first")
     environment: list[str] = Field(default=[], description="What differs from the baseline's")
 

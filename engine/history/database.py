@@ -10,7 +10,7 @@ from ulpwatch.reference.errors import StoreError
 
 FILTERS = ("subject", "function", "dtype", "device", "branch")
 _SCHEMA = """
--- Edition 1. Raise it when the gate's rules or the records change.
+-- Edition 2. Raise it when the gate's rules or the records change.
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT PRIMARY KEY, branch TEXT, gate TEXT, verdict TEXT, severity TEXT, damage TEXT,

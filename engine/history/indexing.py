@@ -110,7 +110,7 @@ class _Writer:
                 continue
             key = entry.model_dump(include={"subject", "function", "dtype", "device", "sweep"})
             key |= {name: labels.get(name, "") for name in ("branch", "repository")}
-            text = entry.model_dump_json(exclude={"environment"})
+            text = entry.model_dump_json(exclude={"environment", "code"})
             series, digest = disk.digest(json.dumps(key)), disk.digest(text)
             whole = not (result.range or result.sweep == "inputs")
             self._insert("series", id=series, whole=whole, **key)

@@ -29,11 +29,13 @@ class SearchPlan:
     size: int
     seed: int
     number: int
+    rounds: int = 64  # at least, so that a small budget is guided too
+    tolerance: tuple[float, float] | None = None  # an rtol and an atol to break, if that is the aim
 
     @property
     def batch(self) -> int:
-        """The size of a round. There are at least 64, so that a small budget is guided too."""
-        return min(max(self.size // 64, 1), InputList.BATCH // 4)
+        """The size of a round."""
+        return min(max(self.size // self.rounds, 1), InputList.BATCH // 4)
 
     @property
     def by_scaled(self) -> bool:

@@ -12,6 +12,7 @@ from ulpwatch.engine.inputs.batches import Batch, InputRun
 from ulpwatch.engine.judging import blocks, judge
 from ulpwatch.engine.judging.points import JudgedPoints
 from ulpwatch.engine.model import tally
+from ulpwatch.engine.model.parts import GROSS, NOISE
 from ulpwatch.engine.model.tally import EndPoint, PartialTally
 from ulpwatch.reference import oracle, order, regions
 from ulpwatch.reference.formats import Floats, Format, Mask, widen
@@ -25,9 +26,9 @@ _SLICE = 2**14  # inputs judged at a time, so that their true values stay in the
 
 class TallyBuilder:
     def __init__(self, function: Function, fmt: Format, allowed: Sequence[str] = ()) -> None:
-        """An output in an `allowed` fault class counts as right."""
+        """An output in an `allowed` fault class counts as right, if that is all that is wrong."""
         self._function, self._fmt, self._layout = function, fmt, regions.layout(fmt)
-        self._allowed = sum(1 << tally.FAULTS.index(name) for name in allowed)
+        self._allowed = sum(1 << k for k, name in enumerate(tally.FAULTS) if name in allowed)
         self._bounds = judge.fault_bounds(function, fmt)
         self._tally = tally.empty(len(self._layout))
         self._first: EndPoint | None = None
@@ -36,9 +37,8 @@ class TallyBuilder:
     def add(self, batch: Batch, y: NDArray[Any]) -> None:
         """Judge the outputs for the next batch of the sweep."""
         in_blocks = y.dtype == np.float32 and self._function.definition.tabulated
-        if isinstance(batch, InputRun) and in_blocks and not self._allowed:
-            where = self._add_run(batch, y)
-        else:
+        where = self._add_run(batch, y) if isinstance(batch, InputRun) and in_blocks else None
+        if where is None:
             inputs, outputs = widen(batch.arrays(self._fmt)), widen(y)
             where = self._function.form.location(inputs)
             x_before = np.append(self._last.location, where[:-1])
@@ -67,16 +67,32 @@ class TallyBuilder:
         pieces, edges = order.monotonic_pieces(definition), self._layout.edges
         return blocks.BlockContext(table.load(definition), fmt, self._bounds, edges, *pieces)
 
-    def _add_run(self, run: InputRun, y: NDArray[np.float32]) -> Floats:
-        """Judge in blocks, and then what the blocks left. Gives the first and the last input."""
+    def _add_run(self, run: InputRun, y: NDArray[np.float32]) -> Floats | None:
+        """Judge in blocks, and then what the blocks left. Gives the first and the last input.
+
+        Blocks excuse nothing. So if an allowed fault occurs, this adds nothing and gives None.
+        """
         scratch, fmt, last = _scratch(InputRun.BATCH), self._fmt, self._last.y
-        if left := blocks.judge_run(self._context, scratch, self._tally, run.first, y, last):
+        ends = widen(fmt.at(np.array([run.first, run.first + run.size - 1])))
+        if self._allowed:
+            if np.isnan(ends).any():
+                return None
+            first, final = (judge.bin_of(self._layout.edges, end) for end in ends)
+            rows = self._tally[first : final + 1]
+            before = rows.copy()
+        left = blocks.judge_run(self._context, scratch, self._tally, run.first, y, last)
+        if self._allowed:
+            met = (rows["faults"]["count"] != before["faults"]["count"]).any(axis=0)
+            if any(self._allowed >> k & 1 for k in np.flatnonzero(met)):
+                rows[:] = before
+                return None
+        if left:
             at = scratch.leftover[:left]
             x, x_before = (widen(fmt.at(run.first + at - back)) for back in (0, 1))
             outputs, y_before = widen(y[at]), np.where(at > 0, widen(y[at - 1]), last)
             reversed_ = tally.reversals(self._function, fmt, x_before, y_before, x, outputs)
             self._count(x[None], outputs, reversed_)
-        return widen(fmt.at(np.array([run.first, run.first + run.size - 1])))
+        return ends
 
     def _count(self, inputs: Inputs, y: Floats, reversed_: Mask) -> None:
         for start in range(0, len(y), _SLICE):
@@ -86,8 +102,19 @@ class TallyBuilder:
     def _judge(self, inputs: Inputs, y: Floats, reversed_: Mask) -> tuple[Floats, Truth]:
         truth = oracle.evaluate(self._function, self._fmt, inputs)
         if self._allowed:
-            faults = np.empty(len(y), np.int64)
-            judge.classify_each(self._bounds, truth.location, y, truth.rounded, faults)
-            y = np.where(faults & self._allowed, truth.rounded, y)
+            y = np.where(self._excusable(y, truth) & self._allowed, truth.rounded, y)
         judge.count(self._tally, self._layout.edges, self._bounds, inputs, y, truth, reversed_)
         return y, truth
+
+    def _excusable(self, y: Floats, truth: Truth) -> NDArray[np.int64]:
+        """The fault classes of each output, less those whose name would understate its error."""
+        faults, fmt = np.empty(len(y), np.int64), self._fmt
+        judge.classify_each(self._bounds, truth.location, y, truth.rounded, faults)
+        with np.errstate(all="ignore"):
+            size, noise = abs(truth.rounded), NOISE[fmt.bits]
+            gap = abs(y - truth.rounded) / np.maximum(size, 1)
+            slight = gap <= noise * 2.0 ** (1 - fmt.precision)
+        faults[~slight] &= ~(judge.WRONG_SIGN | judge.OUT_OF_RANGE)
+        faults[gap > GROSS] &= ~judge.FALSE_ZERO
+        faults[size > noise * fmt.least_normal] &= ~judge.FLUSHED
+        return faults

@@ -27,7 +27,11 @@ def run(plan: SearchPlan, case: Case, outputs_of: Callable[[InputList], Floats])
     def sizes(into: TallyBuilder, ordinals: Ordinals) -> Floats:
         inputs = InputList(ordinals)
         points = into.add_scattered(inputs.values(fmt), outputs_of(inputs))
-        return np.nan_to_num(abs(points.scaled if plan.by_scaled else points.error), nan=-1)
+        scores = points.scaled if plan.by_scaled else points.error
+        if plan.tolerance:
+            with np.errstate(all="ignore"):
+                scores = points.gap / (plan.tolerance[0] * abs(points.r) + plan.tolerance[1])
+        return np.nan_to_num(abs(scores), nan=-1)
 
     # The sweep has counted the starting points already.
     kept = plan.start.ordinals

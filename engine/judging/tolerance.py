@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ulpwatch.engine.model.case import Outcome
 from ulpwatch.engine.model.parts import Interval, Tolerance, Within
 from ulpwatch.engine.model.tally import FAULTS, UNMEASURED, Tally
 from ulpwatch.reference import regions
@@ -15,9 +16,42 @@ _UNMEASURED = [FAULTS.index(name) for name in UNMEASURED]
 _SMALL = 2.0**-12  # of the largest true value, or of 1: below it, a test's atol hides a value
 _SLACK = 0.5  # bits of tightness given up for a smaller atol
 _MOST_INTERVALS = 4
+_MARGIN = 2.0
+_SNIPPET = """import torch
+from ulpwatch.reference import rounded
+
+def check({names}, actual):
+    exact = rounded({function!r}, {dtype!r}, {names}).astype("float64")
+    expected = torch.from_numpy(exact).to(actual)
+    {line}
+"""
 
 
-def advise(bins: Tally, fmt: Format) -> Tolerance | None:
+def advise(outcome: Outcome) -> Tolerance | None:
+    """A tolerance for all that was seen, with a margin unless no other output is possible."""
+    bins, fmt, function = outcome.seen, outcome.case.fmt, outcome.case.function
+    if (found := tightest(bins, fmt)) is None:
+        return None
+    margin = 1.0 if outcome.basis == "every input" and outcome.consistent else _MARGIN
+    found = widened(found, fmt) if margin > 1 else found
+    # torch works the allowance out in the tensors' dtype, and cannot in fp8.
+    spare, cast = (2.0 ** (2 - fmt.precision), "") if fmt.bits > 8 else (2.0**-22, ".float()")
+    rtol, atol = (_up(each * (1 + spare)) for each in found)
+    line = (
+        f"torch.testing.assert_close(actual{cast}, expected{cast}, "
+        f"rtol={rtol:g}, atol={atol:g}, equal_nan=True)"
+    )
+    names = ", ".join(function.arguments)
+    snippet = _SNIPPET.format(names=names, function=function.name, dtype=fmt.name, line=line)
+    return Tolerance(rtol, atol, line, int(_unmeasured(bins).sum()), outcome.basis, margin, snippet)
+
+
+def widened(found: tuple[float, float], fmt: Format) -> tuple[float, float]:
+    """An rtol and an atol with the margin: a factor, and one more ULP."""
+    return _MARGIN * found[0] + 2.0 ** (1 - fmt.precision), _MARGIN * found[1] + fmt.least
+
+
+def tightest(bins: Tally, fmt: Format) -> tuple[float, float] | None:
     """The tightest rtol and atol such that one of the two, alone, covers the errors of each bin."""
     rows = bins[bins["measured"] > 0]
     if not len(rows):
@@ -34,18 +68,7 @@ def advise(bins: Tally, fmt: Format) -> Tolerance | None:
         allowed = np.log2(atols[:, None] / size + rtols[:, None] + 2.0**-fmt.precision).mean(axis=1)
     best = int((allowed <= allowed.min() + _SLACK).argmax())
 
-    # torch works the allowance out in the tensors' dtype, and cannot in fp8.
-    margin, cast = (
-        (1 + 2.0 ** (2 - fmt.precision), "") if fmt.bits > 8 else (1 + 2.0**-22, ".float()")
-    )
-    rtol, atol = (_up(float(each[best]) * margin) for each in (rtols, atols))
-    return Tolerance(
-        rtol=rtol,
-        atol=atol,
-        line=f"torch.testing.assert_close(actual{cast}, expected{cast}, "
-        f"rtol={rtol:g}, atol={atol:g}, equal_nan=True)",
-        uncovered=int(_unmeasured(bins).sum()),
-    )
+    return float(rtols[best]), float(atols[best])
 
 
 def _up(value: float) -> float:
@@ -63,8 +86,11 @@ def runs(mask: Mask) -> list[slice]:
     return [slice(int(a), int(b)) for a, b in ends.reshape(-1, 2)]
 
 
-def within(bins: Tally, fmt: Format, extent: tuple[float, float]) -> list[Within]:
-    """The longest runs of bins within each bound, cut to `extent`. An empty bin ends a run."""
+def within(outcome: Outcome) -> list[Within]:
+    """The longest runs of bins within each bound. There are none unless every input was tried."""
+    if outcome.basis != "every input":
+        return [Within(bound, []) for bound in BOUNDS]
+    bins, fmt, extent = outcome.seen, outcome.case.fmt, outcome.extent
     layout = regions.layout(fmt)
     first, last = layout.ordinals(fmt)
     held = np.flatnonzero(first <= last)

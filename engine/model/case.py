@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ulpwatch.engine.model import tally
-from ulpwatch.engine.model.parts import NO_PARITY, Finding, Parity, Probe, Status
+from ulpwatch.engine.model.parts import NO_PARITY, Basis, Finding, Parity, Probe, Status
 from ulpwatch.engine.model.ranges import Axis, Bounds, checked_axis, parse_range
-from ulpwatch.engine.model.tally import Tally
+from ulpwatch.engine.model.tally import PartialTally, Tally
 from ulpwatch.reference import regions
-from ulpwatch.reference.errors import SubjectError, UnsupportedError, UsageError
+from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError, UsageError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function, Point
 from ulpwatch.subjects.base import RuntimeInfo, Spec
@@ -31,12 +33,18 @@ class Case(NamedTuple):
     budget: int = 0  # of a search
     seed: int = 0
     probe_large: bool = False
+    probe: bool = True
     diagnose: bool = True
+    advise: bool = True  # try further inputs, for a tolerance that holds beyond the sweep
     replay: tuple[Point, ...] = ()  # inputs to judge beside the sweep's
-    allowed: tuple[str, ...] = ()  # fault classes whose outputs count as right
+    allowed: tuple[str, ...] = ()  # fault classes whose outputs count as right, and probes' kinds
 
     def __str__(self) -> str:
         return " ".join(self.key)
+
+    def bare(self) -> "Case":
+        """The sweep alone."""
+        return self._replace(probe=False, diagnose=False, advise=False)
 
     @property
     def key(self) -> Key:
@@ -61,6 +69,7 @@ class SubjectStatus:
     status: Status = "ok"
     reason: str | None = None
     runtime: RuntimeInfo | None = None
+    needs_declaration: bool = False
 
     def ran_on(self, runtime: RuntimeInfo) -> None:
         """Fail it if another worker's differed: figures from unlike devices are never added up."""
@@ -71,7 +80,7 @@ class SubjectStatus:
     def fail(self, error: Exception) -> None:
         if self.status == "ok":
             self.status = "unsupported" if isinstance(error, UnsupportedError) else "error"
-            self.reason = str(error)
+            self.reason, self.needs_declaration = str(error), isinstance(error, UnconfirmedError)
 
 
 class Mismatch(NamedTuple):
@@ -84,6 +93,7 @@ class Mismatch(NamedTuple):
     high: float = math.nan
     size: float = -1.0  # of the difference, as a share of the output or of 1
     always_unwritten: bool = False  # the base call too leaves outputs unwritten
+    faulted: bool = False  # the call ended in a fault on the GPU, or one that it would have there
 
 
 ProbeResults = dict[Probe, Mismatch]
@@ -95,9 +105,11 @@ class Outcome:
 
     case: Case
     bins: Tally = field(init=False)
+    further: Tally = field(init=False)  # of outputs beside the sweep's, from probes and for advice
     subject: SubjectStatus = field(default_factory=SubjectStatus)
     against: SubjectStatus = field(default_factory=SubjectStatus)
     exhaustive: bool = False
+    basis: Basis = "sample"  # what the two tallies together rest on
     extent: Bounds = (0.0, 0.0)  # the least and greatest location swept
     notes: tuple[str, ...] = ()
     parity: Parity = NO_PARITY
@@ -105,4 +117,19 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.bins = tally.empty(len(regions.layout(self.case.fmt)))
+        self.bins, self.further = (
+            tally.empty(len(regions.layout(self.case.fmt))) for _ in range(2)
+        )
+
+    @property
+    def seen(self) -> Tally:
+        """Every output that was judged. Budgets and advice go by this."""
+        return tally.combine(np.stack([self.bins, self.further]))
+
+    @property
+    def consistent(self) -> bool:
+        """Whether no probe got other bits for the same input here."""
+        return not any(p.differing for p in self.probes if p.name != "portability")
+
+    def add_further(self, part: PartialTally) -> None:
+        tally.absorb(self.further, part, self.case.function, self.case.fmt, None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -13,12 +14,16 @@ from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.forms import Function
 from ulpwatch.reference.functions import custom
 from ulpwatch.subjects import registry
+from ulpwatch.subjects.abi import signatures
+from ulpwatch.subjects.base import Spec
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Names = Annotated[list[Name], Field(min_length=1, max_length=64)]
 Labels = Annotated[
     dict[Name, Annotated[str, StringConstraints(max_length=1000)]], Field(max_length=64)
 ]
+GridSize = Annotated[Name | int, pydantic.AfterValidator(signatures.parse_grid)]
+BlockSize = Annotated[int, Field(ge=1, le=1024)]
 _EXAMPLE: Any = {"subjects": ["ulpwatch", "torch"], "functions": ["gelu"], "dtypes": ["bfloat16"]}
 
 
@@ -96,6 +101,8 @@ class LocalJob(Job):
     inputs: Name | None = None
     flags: list[Name] = Field([], max_length=256)
     signature: Name | None = None
+    grid: GridSize | None = None
+    block: BlockSize | None = None
     probe_large: bool = False
     directory: str = ""  # what its relative paths start from
     name: Name | None = None  # what results call its one subject
@@ -110,6 +117,11 @@ class LocalJob(Job):
 
     def function(self, name: str) -> Function:
         return custom.lookup(name, self.directory)
+
+    def configured(self, specs: Sequence[Spec]) -> list[Spec]:
+        """The subjects, each with those of the job's options that it takes."""
+        done = registry.configured(specs, self.flags, self.signature, self.grid, self.block)
+        return done if len(self.dtypes) == 1 else [replace(s, dtype_declared=False) for s in done]
 
 
 def checked_labels(labels: dict[str, str]) -> dict[str, str]:

@@ -15,9 +15,33 @@ from ulpwatch.reference.forms import ARGUMENTS, Function, Point
 
 Status = Literal["ok", "unsupported", "error"]
 Severity = Literal["note", "warning", "error"]
-ProbeVerdict = Literal["same", "refused", "differs", "unstable", "unwritten", "crashed", "skipped"]
+ProbeVerdict = Literal[
+    "same",
+    "refused",
+    "differs",
+    "unstable",
+    "unwritten",
+    "input_changed",
+    "out_of_bounds",
+    "crashed",
+    "skipped",
+]
+Basis = Literal["every input", "search", "sample"]
 GROSS = 2.0**-6
 """An output that is off by this share of the true value, or of 1, would be seen by any test."""
+NOISE = {8: 3.0, 16: 6.0, 32: 16.0, 64: 16.0}
+"""By a format's bits: the scaled error that a handful of roundings can add up to. It is less in
+the narrow formats, where 16 ULP would be most of the digits."""
+PROBED = (
+    "layout_dependent",
+    "nondeterministic",
+    "unwritten",
+    "neighbour_dependent",
+    "out_of_bounds",
+    "input_changed",
+    "portability",
+)
+"""The kinds of finding that come from probes."""
 REPRODUCE = " Reproduce: "
 
 
@@ -140,21 +164,44 @@ class Probe:
     compared: int = 0
     differing: int = 0
     detail: str | None = _optional("How the witness was passed, or why there is no verdict")
+    mean_ulp: float | None = _optional("Of its outputs, each capped, if those of any probe differ")
+
+    @property
+    def kind(self) -> str | None:
+        """The kind of finding that it gives, if any."""
+        if self.verdict in ("differs", "crashed"):
+            return _KIND_BY_NAME.get((self.name, self.verdict), "layout_dependent")
+        return {"unstable": "nondeterministic"}.get(
+            self.verdict, self.verdict if self.verdict in PROBED else None
+        )
+
+
+_KIND_BY_NAME = {
+    ("neighbours", "differs"): "neighbour_dependent",
+    ("portability", "differs"): "portability",
+    ("fenced", "crashed"): "out_of_bounds",
+}
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """For comparing with correctly rounded values of the same dtype, on the inputs judged."""
+    """For comparing with correctly rounded values of the same dtype."""
 
     rtol: float
     atol: float
     line: str
     uncovered: int = field(metadata={"description": "Faults that no tolerance covers, like NaNs"})
+    basis: Basis = field(default="sample", metadata={"description": "What it was worked out from"})
+    margin: float = field(
+        default=1.0,
+        metadata={"description": "Above 1: the factor on what was seen, to which 1 ULP is added"},
+    )
+    snippet: str | None = _optional("Python that defines `check(x, actual)`")
 
 
 @dataclass(frozen=True)
 class Within:
-    """The longest ranges in which no judged input is more than `ulp` off."""
+    """The longest ranges in which every input was tried, and none is more than `ulp` off."""
 
     ulp: int
     ranges: list[Interval]

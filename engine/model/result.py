@@ -12,6 +12,7 @@ from ulpwatch.kernels.fidelity import Approximation, Fidelity
 from ulpwatch.reference import formats, functions
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Form, Point
+from ulpwatch.subjects import registry
 
 
 class Result(BaseModel):
@@ -56,6 +57,13 @@ class Result(BaseModel):
     notes: list[str] = []
     flags: list[str] = []
     signature: str | None = None
+    grid: str | None = None
+    block: int | None = None
+    inferred: dict[str, str] = Field({}, description="How it is called, where a trial found that")
+    held_constant: list[str] = Field([], description="The operands that had one value throughout")
+    needs_declaration: bool = Field(
+        False, description="The error is that no way to call it could be confirmed"
+    )
     nameless: bool = Field(
         False, description="A callable or a registered subject: no command names it"
     )
@@ -63,6 +71,7 @@ class Result(BaseModel):
     directory: str | None = Field(None, description="A suite's folder, where its paths start")
     source_sha256: str | None = Field(None, description="Of the subject's file")
     includes_sha256: str | None = Field(None, description="Of what that includes or imports")
+    code_sha256: str | None = Field(None, description="Of the compiled code that ran")
     function_sha256: str | None = Field(None, description="Of a user's function's file")
     inputs_sha256: str | None = Field(None, description="Of the file of inputs")
     versions: dict[str, str] = Field({}, description="Of the subject's compiler and libraries")
@@ -85,7 +94,8 @@ class Result(BaseModel):
         if not self.nameless:
             typed = self.named_subject or self.subject
             words += ["--subject", typed, *(f"--flag={flag}" for flag in self.flags)]
-            given = {"signature": self.signature, "device": "@" not in typed and self.asked_device}
+            given = self.model_dump(include={"signature", "grid", "block"})
+            given["device"] = not registry.DEVICE_SUFFIX.search(typed) and self.asked_device
             words += [*(f"--{name}={value}" for name, value in given.items() if value), *options]
         command = shlex.join(words)
         return f"(cd {shlex.quote(self.directory)} && {command})" if self.directory else command

@@ -1,4 +1,4 @@
-"""Labels that say which commit a run is of, from the CI service or else from git."""
+"""Labels that say which commit a run is of, from git or else from the CI service."""
 
 import os
 import subprocess
@@ -18,8 +18,13 @@ def describe(folder: Path) -> dict[str, str]:
         "branch": _git(folder, "branch", "--show-current"),
         "dirty": "yes" if _git(folder, "status", "--porcelain", "--untracked-files=no") else "",
     }
-    for label, names in _VARIABLES.items():
-        labels[label] = next(filter(None, map(os.environ.get, names)), labels.get(label, ""))
+    told = {
+        k: next(filter(None, map(os.environ.get, names)), "") for k, names in _VARIABLES.items()
+    }
+    # A job may check out something else than what started it, and the checkout is what we judge.
+    if labels["commit"] and told["commit"] != labels["commit"]:
+        told["commit"], told["branch"] = labels["commit"], labels["branch"] or told["branch"]
+    labels |= {name: value for name, value in told.items() if value}
     return {name: value[:1000] for name, value in labels.items() if value}
 
 

@@ -12,9 +12,10 @@ from ulpwatch.engine.model.parts import FaultRange, Finding, Parity, Witness, se
 from ulpwatch.engine.model.result import Result
 from ulpwatch.engine.model.tally import FAULTS
 from ulpwatch.engine.storage import tables
+from ulpwatch.subjects.abi import signatures
 from ulpwatch.subjects.base import Spec
 
-_FROM_SPEC = ("flags", "signature", "nameless", "source_sha256", "includes_sha256")
+_FROM_SPEC = ("flags", "signature", "grid", "block", "nameless", "source_sha256", "includes_sha256")
 _COARSE = 16  # ULP of the dtype
 
 
@@ -33,6 +34,7 @@ def result(outcome: Outcome) -> Result:
         "inputs_sha256": case.inputs_sha256,
         "status": subject.status,
         "reason": subject.reason,
+        "needs_declaration": subject.needs_declaration,
         **(
             asdict(subject.runtime.with_notes(*outcome.notes))
             if subject.runtime
@@ -41,6 +43,8 @@ def result(outcome: Outcome) -> Result:
     }
     if subject.status != "ok":
         return Result(**fields)
+    upstream = ["the upstream gradient at 1"] if case.function.forward else []
+    fields["held_constant"] = [*signatures.constants(spec), *fields["held_constant"], *upstream]
 
     def witness(row: Any) -> Witness:
         return Witness.of(case.function, case.fmt, row["point"], row["y"])
@@ -63,8 +67,8 @@ def result(outcome: Outcome) -> Result:
         faults={name: int(fault["count"]) for name, fault in faults.items()},
         fault_ranges=[fault_range(name, fault) for name, fault in faults.items()],
         probes=list(outcome.probes),
-        tolerance=tolerance.advise(outcome.bins, case.fmt),
-        within=tolerance.within(outcome.bins, case.fmt, outcome.extent),
+        tolerance=tolerance.advise(outcome),
+        within=tolerance.within(outcome),
         parity=_parity(outcome.parity, case.against, outcome.against) if case.against else None,
     )
     made.findings = sorted(_findings(outcome, made), key=lambda each: -severity_rank(each.severity))

@@ -5,13 +5,11 @@ import json
 import os
 import re
 import secrets
-import shutil
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, is_dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
@@ -24,7 +22,9 @@ from ulpwatch.engine.model.result import Result, RunDocument, RunHead
 from ulpwatch.engine.model.tally import FAULTS
 from ulpwatch.reference.errors import NotFoundError, StoreError, file_errors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MARKER = "ulpwatch-store"  # an empty file, which says that this folder is a store
+DRAFT = "ulpwatch-"  # starts the name of all that we put in `tmp/`
 TABLES = ("summary", "regions", "bins", "worst", "faults")
 ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{8}")
 
@@ -91,8 +91,7 @@ class Run:
     def rows(self, table: str) -> list[dict[str, Any]]:
         """A table as dictionaries. For a small one that is quicker than making a DataFrame."""
         with _reading(self.folder):
-            file = pq.ParquetFile(self._path(table))
-            rows: list[dict[str, Any]] = file.read(use_threads=False).to_pylist()
+            rows: list[dict[str, Any]] = _read(self._path(table)).to_pylist()
         return rows
 
     def columns(self, table: str) -> list[str]:
@@ -100,12 +99,15 @@ class Run:
             return list(pq.read_schema(self._path(table)).names)
 
     def parquet(self, table: str) -> bytes:
+        """A table's file, once it is known to be whole."""
         with _reading(self.folder):
-            return self._path(table).read_bytes()
+            content = self._path(table).read_bytes()
+            _read(pa.BufferReader(content))
+        return content
 
     def _table(self, name: str) -> pd.DataFrame:
         with _reading(self.folder):
-            frame: pd.DataFrame = pq.ParquetFile(self._path(name)).read().to_pandas()
+            frame: pd.DataFrame = _read(self._path(name)).to_pandas()
         return frame
 
     def _path(self, table: str) -> Path:
@@ -126,13 +128,16 @@ class Store:
                 (self.root / ".gitignore").write_text("*\n")
             self._runs.mkdir(exist_ok=True)
             self._drafts.mkdir(exist_ok=True)
+            (self.root / MARKER).touch()
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """A folder to write a run in. Take it first, so that a bad store shows before the work."""
         self.prepare()
         with self._writing():
-            folder = tempfile.TemporaryDirectory(dir=self._drafts, ignore_cleanup_errors=True)
+            folder = tempfile.TemporaryDirectory(
+                prefix=f"{DRAFT}run-", dir=self._drafts, ignore_cleanup_errors=True
+            )
         with folder:
             yield Path(folder.name, "run")
 
@@ -144,9 +149,12 @@ class Store:
         with self._writing():
             staging.mkdir(parents=True)
             (staging / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
-            pq.write_table(pa.Table.from_pylist(rows, _SUMMARY), staging / "summary.parquet")
-            for name, table in tables.items():
-                table.to_parquet(staging / f"{name}.parquet", index=False, compression="zstd")
+            arrow = {
+                name: pa.Table.from_pandas(t, preserve_index=False) for name, t in tables.items()
+            }
+            for name, table in (arrow | {"summary": pa.Table.from_pylist(rows, _SUMMARY)}).items():
+                file = staging / f"{name}.parquet"
+                pq.write_table(table, file, compression="zstd", write_page_checksum=True)
             for path in (*staging.iterdir(), staging):
                 _sync(path)
         return Run(document, staging)
@@ -160,20 +168,6 @@ class Store:
 
     def holds(self, run_id: str) -> bool:
         return bool(ID.fullmatch(run_id)) and (self._runs / run_id).is_dir()
-
-    def older(self, days: float, keep: int) -> list[str]:
-        border = new_id(datetime.now(UTC) - timedelta(days))
-        return [run_id for run_id in self.ids()[keep:] if run_id < border]
-
-    def delete(self, ids: Sequence[str]) -> None:
-        """Delete these runs, each at one stroke, and what a crash left in `tmp/` over a day ago."""
-        with self._writing():
-            for run_id in ids:
-                self._drafts.mkdir(exist_ok=True)
-                shutil.rmtree((self._runs / run_id).rename(self._drafts / run_id))
-            for draft in self._drafts.glob("*"):
-                if time.time() - draft.lstat().st_mtime > 86_400:
-                    shutil.rmtree(draft, ignore_errors=True)
 
     def ids(self) -> list[str]:
         """The ids of the stored runs, newest first."""
@@ -203,10 +197,10 @@ class Store:
     def read(folder: Path, run_id: str) -> Run:
         with _reading(folder):
             manifest = _manifest(folder) | {"id": run_id}
-            rows = pq.ParquetFile(folder / "summary.parquet").read(use_threads=False).to_pylist()
+            rows = _read(folder / "summary.parquet").to_pylist()
             for row in rows:
                 row["faults"] = {name: count for name, count in row["faults"].items() if count}
-                row["versions"] = dict(row["versions"])
+                row |= {name: dict(row.get(name, ())) for name in ("versions", "inferred")}
             return Run(RunDocument.model_validate(manifest | {"results": rows}), folder)
 
     def stamp(self, run_id: str) -> object:
@@ -230,6 +224,10 @@ class Store:
 def new_id(now: datetime) -> str:
     """An id for a run. Ids sort by time, to 1/65,536 s."""
     return f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 2**16 // 10**6:04x}{secrets.token_hex(2)}"
+
+
+def _read(source: Any) -> Any:
+    return pq.ParquetFile(source, page_checksum_verification=True).read(use_threads=False)
 
 
 def _manifest(folder: Path) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from llvmlite import binding
 
 from ulpwatch.kernels.emulator import lowering, modelling, ptx
 from ulpwatch.reference import cache as disk
-from ulpwatch.reference.errors import SubjectError
+from ulpwatch.reference.errors import MisalignedError, SubjectError
 
 
 @cache
@@ -68,4 +68,5 @@ class Emulated:
         state = (ctypes.c_uint32 * len(lowering.STATE))(0, block, first_block, grid, 0)
         self._launch(state, pointers)
         if fault := state[lowering.STATE.index("fault")]:
-            raise SubjectError(lowering.FAULTS[fault])
+            kind = MisalignedError if fault == lowering.MISALIGNED else SubjectError
+            raise kind(lowering.FAULTS[fault])

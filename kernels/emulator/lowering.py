@@ -21,7 +21,7 @@ FAULTS = (
     "The kernel made a misaligned memory access, which faults on a GPU.",
     "The kernel trapped, or failed an assertion.",
 )
-_MISALIGNED, _TRAPPED = 1, 2
+MISALIGNED, _TRAPPED = 1, 2
 _CARRY = "%carry.flag"
 
 _POINTER, _BYTE = ir.PointerType(), ir.IntType(8)
@@ -51,8 +51,6 @@ def lower(source: ptx.Module, entry: str) -> str:
 def _laid_out(module: Any, variable: ptx.Variable) -> Value:
     if variable.space not in ("global", "const"):
         raise ptx.refuse(f".{variable.space} memory")
-    if variable.space == "const" and not variable.values:
-        raise ptx.refuse(f"the constant `{variable.name}`, which only host code fills")
     name = f"ptx.{variable.name}"
     if name not in module.globals:
         data = ir.GlobalVariable(module, ir.ArrayType(_BYTE, variable.size), name)
@@ -267,7 +265,7 @@ class _RoutineLowering:
         if space != ".param":  # a GPU faults on a misaligned access, where a CPU would go on
             excess = builder.and_(address, LONG(size * len(parts) - 1))
             with builder.if_then(builder.icmp_unsigned("!=", excess, LONG(0)), likely=False):
-                self._fault(_MISALIGNED)
+                self._fault(MISALIGNED)
         for lane, part in enumerate(parts):
             pointer = builder.inttoptr(builder.add(address, LONG(lane * size)), _POINTER)
             if way == "ld":

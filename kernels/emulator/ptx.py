@@ -65,6 +65,17 @@ class Module:
                 names += [o for o in step.operands if o in self.routines and o not in names]
         return {name: self.routines[name] for name in names}
 
+    def variables_of(self, entry: str) -> dict[Variable, list[Instruction]]:
+        """Each device variable that the entry can reach, with the instructions that name it."""
+        found: dict[Variable, list[Instruction]] = {}
+        for routine in self.reachable(entry).values():
+            known = self.variables | {v.name: v for v in routine.body if isinstance(v, Variable)}
+            for step in routine.instructions:
+                for name in re.findall(r"[%\w$]+", " ".join(step.operands)):
+                    if name in known and known[name].space in ("global", "const"):
+                        found.setdefault(known[name], []).append(step)
+        return found
+
 
 _IGNORED = re.compile(
     r'\.(?:version|target|address_size|file|loc)\b[^\n]*|\.pragma\s*"[^;]*;'

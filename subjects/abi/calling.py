@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format, widen
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.abi import inference, signatures
-from ulpwatch.subjects.abi.launch import SIZE, CompiledRoutine
+from ulpwatch.subjects.abi.launch import EVERYTHING, SIZE, CompiledRoutine, Launch
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec
 
@@ -30,6 +30,8 @@ class Callee(NamedTuple):
     parameters: list[Parameter]
     notes: tuple[str, ...] = ()
     stored_bits: frozenset[int] = frozenset()  # a hint, where no element type is declared
+    looped: bool = False  # the loop is ours, so there is nothing to learn of its launch
+    per_block: int = 0  # elements that a block of that loop takes, if not one for each thread
 
 
 def generated(code: str, function: Function) -> str:
@@ -51,6 +53,7 @@ def looped(spec: Spec, function: Function, fmt: Format, result: str | None) -> C
         replace(spec, signature=",".join([*arrays, "n"])),
         [*(Parameter("pointer", fmt.name) for _ in arrays), Parameter("integer")],
         () if result == fmt.name else (note,),
+        looped=True,
     )
 
 
@@ -67,7 +70,7 @@ def on_host(address: int, parameters: Sequence[Parameter]) -> CompiledRoutine:
         words = (word.to_bytes(8, "little") for word in addresses(arguments))
         function(*(kind.from_buffer_copy(word) for kind, word in zip(kinds, words, strict=True)))
 
-    return CompiledRoutine(parameters, launch)
+    return CompiledRoutine(parameters, launch, has_grid=False)
 
 
 def addresses(arguments: Sequence[Any]) -> list[int]:
@@ -89,30 +92,40 @@ def adapt(
             f"{spec.name} takes {' and '.join(sorted(map(str, other)))}, not {fmt.name}."
         )
 
+    if callee.looped and (spec.grid or spec.block):
+        raise SubjectError(f"{spec.name} is no kernel, so it takes no grid and no block.")
+
     def as_dtype(each: Format) -> Kernel:
-        launch = inference.infer_launch(routine, stated, function, each)
-        taken = () if stated else (f"Its parameters were taken as {','.join(launch.roles)}.",)
+        if callee.looped:  # a loop of ours that has one thread covers everything
+            block = routine.blocks[0]
+            per_block = (callee.per_block or block) if block != 1 else EVERYTHING
+            launch, facts = Launch(routine, stated or (), each, block, per_block), dict[str, str]()
+        else:
+            launch, facts = inference.infer(routine, spec, stated, function, each)
+
+        adds = ("It adds to its output, which started as -0.",) if launch.adds else ()
         return Kernel(
             launch.run,
-            runtime.with_notes(*callee.notes, *notes, *taken, *launch.notes),
+            replace(runtime.with_notes(*callee.notes, *adds), inferred=facts),
             routine.memory(each),
             offsets=not routine.copies,
-            prefilled=launch.prefilled if math.isnan(launch.blank) else None,
+            placed=launch.placed,
+            arrays=() if callee.looped else tuple(r for r in launch.roles if r in signatures.DATA),
+            has_other_driver=routine.other_driver is not None,
         )
 
-    notes: tuple[str, ...] = ()
-    if not any(data):
-        notes = check_dtype(as_dtype, spec, function, fmt, callee.stored_bits)
-    return as_dtype(fmt)
+    if any(data):
+        return as_dtype(fmt)
+    return in_confirmed_dtype(as_dtype, spec, function, fmt, callee.stored_bits)
 
 
-def check_dtype(
+def in_confirmed_dtype(
     as_dtype: Callable[[Format], Kernel],
     spec: Spec,
     function: Function,
     fmt: Format,
     stored_bits: frozenset[int] = frozenset(),
-) -> tuple[str, ...]:
+) -> Kernel:
     """Where no type is declared, it is the one in which the outputs are nearest to the truth.
 
     Bits read as another type would give a figure, and a wrong one.
@@ -130,18 +143,19 @@ def check_dtype(
     best = min(scores, key=lambda each: (max(scores[each], 4), -each.bits), default=None)
     if best not in (None, fmt):
         raise UnsupportedError(f"{spec.name} takes {best and best.name}, not {fmt.name}.")
-    if best:
-        return ()
-    if stored_bits and fmt.bits not in stored_bits:
+    if not best and stored_bits and fmt.bits > max(stored_bits):
         raise UnsupportedError(f"{spec.name} stores no {fmt.bits}-bit value.")
     if failure:
         raise failure
-    if not (stored_bits or spec.signature):
-        raise SubjectError(
-            f"{spec.name} declares no type, and is far from {function.name} in each. If it does "
-            f"take {fmt.name}, say how it is called: --signature x, or --signature x,y,n."
+    if not (best or spec.dtype_declared):
+        raise UnconfirmedError(
+            f"{spec.name} declares no type, and is far from {function.name} in each. If it "
+            "does take "
+            f"{fmt.name}, name that dtype alone, and give a signature: --signature x, or x,y,n."
         )
-    return (f"It declares no element type, and {fmt.name} could not be confirmed.",)
+    kernel = as_dtype(fmt)
+    facts = kernel.runtime.inferred | ({} if spec.dtype_declared else {"dtype": fmt.name})
+    return replace(kernel, runtime=replace(kernel.runtime, inferred=facts))
 
 
 def _gap(kernel: Kernel, function: Function, fmt: Format) -> float:

@@ -1,14 +1,15 @@
 """Any PTX entry as a routine: on a GPU where there is one, else emulated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ulpwatch.kernels import gpu, nvrtc
 from ulpwatch.kernels.emulator import Emulated, ptx
-from ulpwatch.subjects.abi import calling
+from ulpwatch.reference.errors import SubjectError
+from ulpwatch.subjects.abi import calling, mangling
 from ulpwatch.subjects.abi.launch import CompiledRoutine, Launcher
 from ulpwatch.subjects.abi.signatures import Parameter
-from ulpwatch.subjects.base import RuntimeInfo, Spec, versions
+from ulpwatch.subjects.base import RuntimeInfo, Spec, sha256_of, versions
 
 ARCHITECTURE = 90
 """What source is compiled for without a GPU: the first with all 8- and 16-bit instructions."""
@@ -34,7 +35,9 @@ def routine(
     cubin: Callable[[str], bytes] | None = None,
 ) -> tuple[CompiledRoutine, RuntimeInfo]:
     """`cubin` compiles for a GPU, if not by ptxas alone. Parameters past those given are null."""
-    declared, index = ptx.parse(text).routines[entry], spec.gpu(gpu.count)
+    module, index = ptx.parse(text), spec.gpu(gpu.count)
+    declared, variables = module.routines[entry], module.variables_of(entry)
+    _refuse_host_data(variables)
     if any(parameter.size > 8 for parameter in declared.parameters):
         raise ptx.refuse("a parameter of more than 8 bytes; audit a kernel that wraps this one")
     rest = [0] * (len(declared.parameters) - len(parameters))
@@ -42,7 +45,9 @@ def routine(
     blocks: tuple[int, ...] = (declared.threads,) if declared.threads else _BLOCKS
     if index is None:
         kernel = Emulated(text, entry)
-        blocks, runtime = (1, *blocks), emulated(kernel, used)  # one thread loops fastest
+        runtime = emulated(kernel, used)
+        if entry == calling.LOOP and not declared.threads:  # our own loop is fastest in one thread
+            blocks = (1,)
 
         def launch(arguments: Sequence[object], grid: int, block: int) -> None:
             kernel.launch(calling.addresses(arguments), grid, block)
@@ -55,7 +60,27 @@ def routine(
     def padded(given: Sequence[object], grid: int, block: int) -> None:
         launch([*given, *rest], grid, block)
 
-    return CompiledRoutine(parameters, padded, blocks, gpu=index, copies=index is not None), runtime
+    # The parsed code has no comments, paths or other kernels, so only what runs can change this.
+    digest = sha256_of(
+        repr([module.reachable(entry), [*variables]]), *(spec.flags if index is not None else ())
+    )
+    return CompiledRoutine(parameters, padded, blocks, gpu=index), replace(
+        runtime, code_sha256=digest
+    )
+
+
+def _refuse_host_data(variables: Mapping[ptx.Variable, Sequence[ptx.Instruction]]) -> None:
+    """A variable that has no initial value, and that the code does not store to, would be zeros."""
+    for variable, uses in variables.items():
+        if not (variable.values or any(step.opcode.startswith("st.") for step in uses)):
+            raise unfilled(mangling.demangled(variable.name))
+
+
+def unfilled(name: str) -> SubjectError:
+    return SubjectError(
+        f"It reads the device variable `{name}`, which other code fills, and that code is not run "
+        "here. Give the variable its values in an initialiser."
+    )
 
 
 def place() -> str:

@@ -1,18 +1,20 @@
 """`--signature`: what each parameter of a compiled function is, in their order."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ulpwatch.reference.errors import SubjectError, UnsupportedError, UsageError
+from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError, UsageError
 from ulpwatch.reference.formats import FORMATS, Format
 from ulpwatch.reference.forms import ARGUMENTS, Function
 from ulpwatch.subjects.base import Spec
 
 DATA = (*ARGUMENTS, "y", "xy")
+OF_CALLABLES = ("xy", "forward", "gradient")  # all that there is to declare of a Python callable
 _WORDS = (*DATA, "n", "null")
 _HOW = (
     "x and x2 are the inputs, y the output, xy both in one array, n the count, null no array, "
@@ -32,7 +34,7 @@ class Parameter(NamedTuple):
 
 def normalised(text: str) -> str:
     roles = text.lower().replace(",", " ").split()
-    for role in roles or [""]:
+    for role in [] if roles and {*roles} <= {*OF_CALLABLES} else roles or [""]:
         try:
             if role not in _WORDS and not math.isfinite(float(role)):
                 raise ValueError
@@ -41,8 +43,28 @@ def normalised(text: str) -> str:
     return ",".join(roles)
 
 
+def parse_grid(text: str | int) -> str:
+    if not re.fullmatch(r"(n/)?[1-9]\d{0,8}|n", spelt := str(text).lower().replace(" ", "")):
+        raise UsageError(
+            f"A grid is a number of blocks, or n/K, such as n/256, not {spelt[:40]!r}."
+        )
+    return spelt
+
+
+def declares(spec: Spec, word: str) -> bool:
+    return word in (spec.signature or "").split(",")
+
+
+def constants(spec: Spec) -> list[str]:
+    """The operands that a signature holds at one value, in words."""
+    listed = enumerate(spec.signature.split(",") if spec.signature else (), 1)
+    return [
+        f"parameter {k} at {role}" for k, role in listed if role not in (*_WORDS, *OF_CALLABLES)
+    ]
+
+
 def on_arrays(spec: Spec) -> bool:
-    return bool({"y", "xy"} & set((spec.signature or "").split(",")))
+    return declares(spec, "y") or declares(spec, "xy")
 
 
 def roles(spec: Spec, function: Function) -> list[str]:
@@ -112,8 +134,8 @@ def bits(role: str, dtype: str | None) -> int:
     return int(fmt.narrow(np.array(fmt.parse(role))).view(f"uint{fmt.bits}"))
 
 
-def unclear(cause: str, parameters: Sequence[Parameter]) -> SubjectError:
-    return SubjectError(
+def unclear(cause: str, parameters: Sequence[Parameter]) -> UnconfirmedError:
+    return UnconfirmedError(
         f"{cause}. Its parameters are ({', '.join(map(str, parameters))}). "
         f"Say what each is with --signature, such as --signature n,x,y: {_HOW}"
     )

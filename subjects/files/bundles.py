@@ -38,6 +38,14 @@ def identified(spec: Spec) -> Spec:
     )
 
 
+def require_utf8(spec: Spec) -> None:
+    files: dict[Path, bytes] = {}
+    with suppress(SubjectError):  # loading it will say what is wrong
+        files = {} if spec.kind == "file:" else of_subject(spec)
+    for path, content in files.items():
+        userfiles.refuse_utf16(path, content)
+
+
 def require_unchanged(spec: Spec) -> None:
     """Call it after reading a subject's files, so that no result has the hash of another text."""
     if (spec.source_sha256 or spec.includes_sha256) and identified(spec) != spec:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ulpwatch.reference import userfiles
 from ulpwatch.reference.errors import UnsupportedError, UsageError, file_errors
 from ulpwatch.reference.formats import FORMATS, Floats, Format, widen
 from ulpwatch.reference.forms import ARGUMENTS
@@ -72,7 +73,7 @@ def write(path: Path, columns: Mapping[str, NDArray[Any]], fmt: Format) -> None:
         arrays: dict[str, Any] = {name: column.astype(dtype) for name, column in columns.items()}
     if suffix == ".npy" and len(arrays) > 1:
         raise UsageError("An NPY file holds one array. For two inputs, use NPZ, CSV or Parquet.")
-    with file_errors(f"Cannot write {path}"), path.open("xb") as file:
+    with userfiles.written_whole(path, overwrite=False) as file:
         if suffix == ".npy":
             np.save(file, arrays["x"])
         elif suffix == ".npz":

@@ -1,24 +1,17 @@
-"""Columns of numbers from a CSV file, as people save them."""
+"""Finds the columns in a CSV file, as people save it. `decimals` turns their cells into numbers."""
 
 import csv
-import math
 import re
-from array import array
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
 
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.formats import Floats, Format, parse_number
 from ulpwatch.reference.forms import ARGUMENTS
 
 _ALIASES = {"input": "x", "inputs": "x", "x1": "x", "output": "y", "outputs": "y", "bias": "x2"}
-_SEPARATORS = "\t;|,"
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_BITS = re.compile(r"(?i)0x(?:[0-9a-f]{2}){1,8}")
-NumberedRow = tuple[int, list[str]]
+_SEPARATORS = "\t;|, "
 
 
 def column_name(name: str) -> str:
@@ -33,84 +26,80 @@ def unused_input(names: Sequence[str], wanted: Sequence[str]) -> str | None:
 
 def read(path: Path, wanted: Sequence[str], fmt: Format) -> tuple[list[Floats], list[str]]:
     """Each decimal is rounded to the format once. A hex float is exact, and is left as it is."""
+    from ulpwatch.subjects.files import decimals  # it imports pandas, which a worker rarely needs
+
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     if "\0" in "".join(lines[:3]):
         raise UsageError(f"{path.name} is not UTF-8 text. Save it as CSV in UTF-8.")
-    rows = _rows(path, lines)
-    places, width, first = _layout(path, rows, wanted)
-    columns = [_Column(fmt) for _ in wanted]
-    for number, cells in chain([first], rows):
-        if cells[0].partition(" ")[0] == "#":
-            continue
-        try:
-            if len(cells) <= max(places) or any(cells[width:]):
-                hint = " With decimal commas, separate by semicolons." if len(cells) > width else ""
-                raise UsageError(f"It has {len(cells)} field(s), not {width}.{hint}")
-            for column, place in zip(columns, places, strict=True):
-                column.add(cells[place])
-        except UsageError as error:
-            raise UsageError(f"{path.name}, line {number}: {error}") from None
-    for name, column in zip(wanted, columns, strict=True):
-        if column.is_empty:
-            raise UsageError(f"{path.name} has no value in its {name} column.")
-    marks = {mark: text for column in columns for mark, text in column.marks.items()}
-    if {"point", "comma"} <= set(marks) or set(marks) & {"comma", "thousands"} == {"thousands"}:
-        example = marks.get("thousands") or marks["comma"]
-        raise UsageError(
-            f"{path.name} is ambiguous: is the comma in {example} a decimal mark? Use points."
-        )
-    notes = [
-        note for name, column in zip(wanted, columns, strict=True) for note in column.notes(name)
-    ]
-    return [column.values() for column in columns], notes
-
-
-def _rows(path: Path, lines: list[str]) -> Iterator[NumberedRow]:
-    """The rows that are not empty. The last line with a digit shows the separator."""
+    # The last line with a digit is data, so it shows the separator.
     last = next((line for line in reversed(lines) if re.search(r"\d", line) and line[0] != "#"), "")
-    unquoted = re.sub(r'"[^"]*"', "", last).strip(" ")
-    spaced = " " if " " in unquoted else ","
-    separator = next((mark for mark in _SEPARATORS if mark in unquoted), spaced)
-    reader = csv.reader(
-        (line.strip(" ") for line in lines), delimiter=separator, skipinitialspace=True
-    )
+    separator = next((s for s in _SEPARATORS if s in re.sub(r'"[^"]*"', "", last).strip(" ")), ",")
     try:
-        for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]):
-                yield reader.line_num, stripped
+        rows = [
+            [cell.strip() for cell in cells]
+            for cells in csv.reader(
+                (each.strip(" ") for each in lines), delimiter=separator, skipinitialspace=True
+            )
+        ]
     except csv.Error as error:
-        raise UsageError(f"{path.name}, line {reader.line_num}: {error}.") from None
+        raise UsageError(f"{path.name}: {error}.") from None
+    places, width, start = _layout(path, rows, wanted)
+    data = {
+        n: row
+        for n, row in enumerate(rows[start:], start + 1)
+        if any(row) and row[0][:2].strip() != "#"
+    }
+    if not data:
+        raise UsageError(f"{path.name} holds no row of numbers.")
+    for number, row in data.items():
+        if len(row) <= max(places) or any(row[width:]):
+            hint = " With decimal commas, separate by semicolons." if len(row) > width else ""
+            raise UsageError(
+                f"{path.name}, line {number}: It has {len(row)} field(s), not {width}.{hint}"
+            )
+    cells = {
+        name: [row[k] for row in data.values()] for name, k in zip(wanted, places, strict=True)
+    }
+    return decimals.read(path.name, cells, list(data), fmt)
 
 
 def _is_number(cell: str) -> bool:
-    try:
-        parse_number(cell.replace(",", "."))
-    except UsageError:
-        return False
-    return True
+    with suppress(UsageError):
+        return parse_number(cell.replace(",", ".")) is not None
+    return False
 
 
-def _layout(
-    path: Path, rows: Iterator[NumberedRow], wanted: Sequence[str]
-) -> tuple[list[int], int, NumberedRow]:
-    """Where the columns are, how many there are, and the first row of numbers."""
+def _layout(path: Path, rows: list[list[str]], wanted: Sequence[str]) -> tuple[list[int], int, int]:
+    """Where the columns are, how many there are, and the index of the first row of data."""
     names: list[str] = []
-    for row in rows:
-        cells = row[1][row[1][0] == "#" :]
-        spelt = list(map(column_name, cells))
-        if set(wanted) <= set(names):
+    for start, row in filter(lambda each: any(each[1]), enumerate(rows)):
+        if not all(_is_number(cell) for cell in row if cell):
+            names = list(map(column_name, row[row[0] == "#" :]))
+            if not set(wanted) <= set(names):
+                continue
             if twice := [name for name in wanted if names.count(name) > 1]:
                 raise UsageError(f"{path.name} has two columns named {twice[0]}.")
             if extra := unused_input(names, wanted):
                 raise UsageError(f"{path.name} has an {extra} column, but the function takes none.")
-            return [names.index(name) for name in wanted], len(names), row
-        if not all(_is_number(cell) for cell in row[1] if cell):
-            names = spelt
-            continue
-        places, named = [k for k, cell in enumerate(cells) if cell], list(filter(None, names))
+            return [names.index(name) for name in wanted], len(names), start + 1
+        places = [k for k, cell in enumerate(row) if cell]
+        # pandas heads unnamed columns 0, 1 and so on, after an empty cell if it writes the index.
+        numbered = [row[k] for k in places] == list(map(str, range(len(places)))) and not names
+        if numbered and not row[0] and len(places) == len(wanted):
+            return places, len(row), start + 1
+        if numbered and len(places) == len(wanted):
+            raise UsageError(
+                f"{path.name} is ambiguous: its first row, {','.join(row)}, may be the header "
+                "that pandas "
+                "writes for unnamed columns. Start the file with the header "
+                f"{','.join(wanted)} instead, or above it if it is data."
+            )
+        if len(wanted) == 1 and len(names) == 2 and names[1] and not names[0] and len(row) == 2:
+            return [1], 2, start  # a named Series with its index
         # A line with fewer words than there are columns is a title, not a header.
+        named = list(filter(None, names))
         if len(places) == len(wanted) and (len(wanted) == 1 or len(named) != len(wanted)):
-            return places, len(cells), row
+            return places, len(row), start
         found = (
             f"the columns {', '.join(named)[:200]}" if named else f"{len(places)} unnamed column(s)"
         )
@@ -118,51 +107,3 @@ def _layout(
             f"{path.name} has {found}. It needs a header that names {', '.join(wanted)}."
         )
     raise UsageError(f"{path.name} holds no row of numbers.")
-
-
-class _Column:
-    def __init__(self, fmt: Format) -> None:
-        self._fmt, self._numbers, self._is_hex = fmt, array("d"), array("b")
-        self._empty = self._digits = 0
-        self.marks: dict[str, str] = {}
-
-    def add(self, cell: str) -> None:
-        is_hex = "x" in cell or "X" in cell
-        if is_hex and _BITS.fullmatch(cell):
-            raise UsageError(f"{cell} may be a value's bits. Write a hex float, such as 0x1.8p+0.")
-        if "," in cell:
-            self.marks["thousands" if _THOUSANDS.fullmatch(cell) else "comma"] = cell
-        elif "." in cell and not is_hex:
-            self.marks["point"] = cell
-        self._empty += not cell
-        text = (cell if "." in cell else cell.replace(",", ".")).removesuffix("(ind)") or "nan"
-        number = parse_number(text)
-        if not is_hex and math.isfinite(number):
-            self._digits = max(
-                self._digits, len(text.lower().partition("e")[0].replace(".", "").lstrip("-+0"))
-            )
-            # Rounding its float64 again is right, unless that is a midpoint.
-            halves = math.ldexp(math.frexp(number)[0], self._fmt.precision + 1)
-            if halves % 2 == 1 or abs(number) < self._fmt.least_normal:
-                number = self._fmt.parse(text)
-        self._numbers.append(number)
-        self._is_hex.append(is_hex)
-
-    @property
-    def is_empty(self) -> bool:
-        return self._empty == len(self._numbers)
-
-    def values(self) -> Floats:
-        numbers = np.array(self._numbers)
-        return np.where(np.array(self._is_hex), numbers, self._fmt.round(numbers))
-
-    def notes(self, name: str) -> Iterator[str]:
-        if self._empty:
-            yield f"{self._empty:,} empty {name} cells were read as NaN, as pandas writes it."
-        enough = math.ceil(self._fmt.precision * math.log10(2))
-        moved = (self.values() != np.array(self._numbers)) | (self._fmt.bits == 64)
-        if name == "y" and 0 < self._digits < enough and moved.any():
-            yield (
-                f"No y has more than {self._digits} digits, and {self._fmt.name} needs up to "
-                f"{enough + 1}. If they were cut short, these errors include that."
-            )

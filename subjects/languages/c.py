@@ -19,7 +19,7 @@ from ulpwatch.reference.forms import Function
 from ulpwatch.subjects import cpus
 from ulpwatch.subjects.abi import calling, scalars, signatures
 from ulpwatch.subjects.abi.signatures import Parameter
-from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec
+from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, sha256_of
 from ulpwatch.subjects.languages import cxx, outline
 
 _LANGUAGES = {".c": "c", ".h": "c"} | dict.fromkeys((".cc", ".cpp", ".cxx", ".hpp", ".C"), "c++")
@@ -41,6 +41,9 @@ const unsigned char $codes[64] = {{{codes}}};
 """
 
 
+_Loaded = tuple[int, str]  # a routine's address, and the hash of its code
+
+
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     spec.require_cpu()
     language = _LANGUAGES.get(Path(spec.source).suffix)
@@ -51,20 +54,21 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     macros = _run(compiler, "-dM", "-E", *spec.flags, "-x", language, os.devnull)
     types = {dtype: (name,) for dtype, name in _TYPES.items() if _PROOFS.get(dtype, "") in macros}
 
-    def build(code: str, address: str | None) -> tuple[int, bytes]:
+    def build(code: str, address: str | None) -> tuple[_Loaded, bytes]:
         target = _TARGET.format(address or "$loop").replace("$", calling.PREFIX)
-        library = _built(spec, language, code + target)
+        library, digest = _built(spec, language, code + target)
         codes = (ctypes.c_ubyte * 64).in_dll(library, f"{calling.PREFIX}codes")
-        return ctypes.c_uint64.in_dll(library, f"{calling.PREFIX}target").value, bytes(codes)
+        start = ctypes.c_uint64.in_dll(library, f"{calling.PREFIX}target").value
+        return (start, digest), bytes(codes)
 
     dialect = cxx.Dialect(types, "", _LOOP, build)
     resolve = _resolve_c if language == "c" else cxx.resolve
-    address, callee = resolve(dialect, spec, text, function, fmt)
+    (address, digest), callee = resolve(dialect, spec, text, function, fmt)
     used = {"compiler": _run(compiler, "--version").partition("\n")[0], "libc": cpus.libc()}
     routine = calling.on_host(address, callee.parameters)
     tuned = any(flag.endswith("=native") for flag in spec.flags)
     name = cpus.named(cpus.widest()) if tuned else cpus.scalar()
-    runtime = RuntimeInfo(device_name=name, versions=used)
+    runtime = RuntimeInfo(device_name=name, versions=used, code_sha256=digest)
     return calling.adapt(routine, callee, function, fmt, runtime)
 
 
@@ -96,19 +100,25 @@ def _run(compiler: str, *arguments: str) -> str:
     return done.stdout
 
 
-def _built(spec: Spec, language: str, code: str) -> ctypes.CDLL:
+def _built(spec: Spec, language: str, code: str) -> tuple[ctypes.CDLL, str]:
     with TemporaryDirectory() as folder:
         source, library = Path(folder, "wrapper"), f"{folder}/built.so"
         source.write_text(code)
         standard = ["-std=gnu++17"] if language == "c++" else []
         files = ("-include", spec.source, "-x", language, str(source), "-x", "none", "-o", library)
         _run(_compiler(language), *_FLAGS, *standard, *files, *spec.flags, "-lm")
-        return ctypes.CDLL(library)
+        return ctypes.CDLL(library), _code_digest(library)
+
+
+def _code_digest(library: str) -> str:
+    """The hash of a shared library, and of each one that it loads."""
+    needed = re.findall(r"=> (/.*) \(0x", _run("ldd", library))
+    return sha256_of(*map(userfiles.sha256, [library, *needed]))
 
 
 def _resolve_c(
-    dialect: cxx.Dialect[int], spec: Spec, text: str, function: Function, fmt: Format
-) -> tuple[int, calling.Callee]:
+    dialect: cxx.Dialect[_Loaded], spec: Spec, text: str, function: Function, fmt: Format
+) -> tuple[_Loaded, calling.Callee]:
     """Build a C function. To learn its parameters' types, declare them again as variables."""
     expanded = _run(_compiler("c"), "-E", "-P", *spec.flags, "-x", "c", spec.source)
     heads = (each.code for each in outline.declarations(expanded) if each.name == spec.name)
@@ -126,7 +136,7 @@ def _resolve_c(
         for form, kind in _C_FORMS
     )
 
-    def build(code: str, address: str | None, *values: str) -> tuple[int, list[Parameter]]:
+    def build(code: str, address: str | None, *values: str) -> tuple[_Loaded, list[Parameter]]:
         described = _C_CODES.format(
             wrapper=cxx.WRAPPER,
             known=known,
@@ -180,7 +190,9 @@ def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
         raise spec.missing(names)
     symbol, roles = library[spec.name], signatures.roles(spec, function)
     used = {Path(path).resolve().name: f"sha256 {userfiles.sha256(path)}"}
-    runtime = RuntimeInfo(device_name=cpus.named(cpus.widest()), versions=used)
+    runtime = RuntimeInfo(
+        device_name=cpus.named(cpus.widest()), versions=used, code_sha256=_code_digest(path)
+    )
     if signatures.on_arrays(spec):
         parameters = [signatures.implied(role, fmt) for role in roles]
         address = ctypes.cast(symbol, ctypes.c_void_p).value or 0
@@ -192,7 +204,6 @@ def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
     def as_dtype(each: Format) -> Kernel:
         if each.bits < 32:
             raise SubjectError(f"A library's scalar function cannot be called with {each.name}.")
-        return Kernel(scalars.looped(symbol, function, each))
+        return Kernel(scalars.looped(symbol, function, each), runtime)
 
-    notes = calling.check_dtype(as_dtype, spec, function, fmt)
-    return Kernel(as_dtype(fmt).run, runtime.with_notes(*notes))
+    return calling.in_confirmed_dtype(as_dtype, spec, function, fmt)

@@ -12,7 +12,7 @@ from ulpwatch.kernels.program import INCLUDE
 from ulpwatch.reference.errors import CompileError, SubjectError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
-from ulpwatch.subjects.abi import calling, devices
+from ulpwatch.subjects.abi import calling, devices, mangling
 from ulpwatch.subjects.base import Kernel, Spec
 from ulpwatch.subjects.languages import cxx, outline
 
@@ -47,6 +47,9 @@ _DISPENSABLE = re.compile(
 """Headers whose device side the prelude has. Leaving out any other could change the code."""
 _HOST = re.compile(r"\((\d+)\): error: .*(?:host function|host variable|__host__ function)")
 _TARGET = re.compile(r"--?(?:arch|gpu-architecture)=(?:sm|compute)_(\w+)")
+_FILLED_BY_HOST = re.compile(
+    r"(?:MemcpyToSymbol\w*\s*\(|GetSymbolAddress\s*\([^,]*,)\s*(?:HIP_SYMBOL\s*\(|&)?\s*(?:\w+::)*(\w+)"
+)
 _NVCC_ONLY = re.compile(r"-O\d|--?expt-[\w-]+|--?extended-lambda")
 
 describe = devices.describe
@@ -157,6 +160,11 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     built, callee = cxx.resolve(dialect, spec, unit.text, function, fmt, unit.entries)
     if built.entry is None:
         raise SubjectError(f"{spec.name} takes pointers, so it must be a __global__ kernel.")
+    # An initial value does not count where the host's code replaces it.
+    filled = set() if spec.built_in else set(_FILLED_BY_HOST.findall(spec.text()))
+    for variable in ptx.parse(built.text).variables_of(built.entry) if filled else ():
+        if (name := mangling.demangled(variable.name)).rpartition("::")[2] in filled:
+            raise devices.unfilled(name)
 
     def cubin(architecture: str) -> bytes:
         return unit.compile(built.code, architecture, built.names).code

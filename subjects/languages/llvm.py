@@ -18,7 +18,7 @@ from ulpwatch.reference.forms import Function
 from ulpwatch.subjects import cpus
 from ulpwatch.subjects.abi import calling, devices, signatures
 from ulpwatch.subjects.abi.signatures import Parameter
-from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec
+from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, sha256_of
 
 _NVPTX, _TRIPLE = "--target=nvptx64", "nvptx64-nvidia-cuda"
 _FLOATS = {"half": "float16", "bfloat": "bfloat16", "float": "float32", "double": "float64"}
@@ -54,7 +54,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     if (target := defined.get(spec.name.removeprefix("@"))) is None:
         raise spec.missing(defined)
     as_ptx = bool(spec.flags) or "nvptx" in module.triple or spec.device not in (None, "cpu")
-    is_kernel = "ptx_kernel" in _heading(target)
+    is_kernel = "ptx_kernel" in _heading(target).partition("@")[0].split()
     code, callee = _entry(spec, function, fmt, target, "ptx_kernel" if as_ptx else "", is_kernel)
     module = _parsed(spec, (str(module) + code).encode())
     used = {"llvm": ".".join(map(str, binding.llvm_version_info))}
@@ -62,13 +62,16 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         entry = target.name if is_kernel else calling.LOOP
         text, used = _ptx(module, entry), used | {"libdevice": _libdevice_version()}
         routine, runtime = devices.routine(spec, text, entry, callee.parameters, used)
-        routine = routine if is_kernel else replace(routine, blocks=(1,))
+        routine = routine if is_kernel else replace(routine, blocks=(1,), has_grid=False)
         runtime = runtime.with_notes(
             "It went through the NVPTX back end, with NVIDIA's math library."
         )
     else:
+        digest = sha256_of(str(module))
         routine = calling.on_host(_jit(module), callee.parameters)
-        runtime = RuntimeInfo(device_name=cpus.scalar(), versions=used | {"libc": cpus.libc()})
+        runtime = RuntimeInfo(
+            device_name=cpus.scalar(), versions=used | {"libc": cpus.libc()}, code_sha256=digest
+        )
     return calling.adapt(routine, callee, function, fmt, runtime)
 
 
@@ -79,10 +82,10 @@ def describe() -> str:
 def _parsed(spec: Spec, content: bytes) -> Any:
     try:
         if content.startswith(b"BC"):
-            module = binding.parse_bitcode(content, binding.create_context())
+            module = binding.parse_bitcode(content, _context())
         else:
             text = content.decode("utf-8-sig", errors="replace")
-            module = binding.parse_assembly(text, binding.create_context())
+            module = binding.parse_assembly(text, _context())
         module.verify()
     except RuntimeError as error:
         raise CompileError("LLVM", str(error).replace("<string>", spec.source)) from None
@@ -108,7 +111,9 @@ def _entry(
     kinds = [str(argument.type) for argument in target.arguments]
     parameters = list(map(_parameter, kinds))
     result = str(target.global_value_type.get_function_return())
-    its_convention = "".join(re.findall(r"\b(?:fastcc|coldcc|ptx_device) ", _heading(target)))
+    its_convention = "".join(
+        re.findall(r"\b(?:fastcc|coldcc|ptx_device) ", _heading(target).partition("@")[0])
+    )
 
     def call(values: list[str]) -> str:
         return f'call {its_convention}{result} @"{target.name}"({", ".join(values)})'
@@ -162,7 +167,13 @@ def _require(module: Any, is_there: Any, where: str) -> None:
         raise SubjectError(f"It uses {', '.join(lacking)}, which neither it nor {where} defines.")
 
 
-_engines: list[Any] = []  # each owns code that is still called
+_kept: list[Any] = []  # engines, as each owns code that is still called, and contexts
+
+
+def _context() -> Any:
+    """A new one, never freed: the garbage collector could free it before a module that is in it."""
+    _kept.append(binding.create_context())
+    return _kept[-1]
 
 
 def _jit(module: Any) -> int:
@@ -175,7 +186,7 @@ def _jit(module: Any) -> int:
     for helper in re.findall(r"\b__(?:trunc|extend)\w+", machine.emit_assembly(module.clone())):
         if not binding.address_of_symbol(helper):
             raise UnsupportedError(f"This machine's compiler runtime has no {helper}.")
-    _engines.append(engine := binding.create_mcjit_compiler(module, machine))
+    _kept.append(engine := binding.create_mcjit_compiler(module, machine))
     engine.finalize_object()
     return int(engine.get_function_address(calling.LOOP))
 
@@ -202,7 +213,7 @@ def _ptx(module: Any, entry: str) -> str:
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple(_TRIPLE)
     machine = target.create_target_machine(f"sm_{devices.ARCHITECTURE}", "+ptx80")
-    context = binding.create_context()
+    context = _context()
     library = binding.parse_bitcode(_libdevice().read_bytes(), context)
     known = {each.name for each in library.functions}
     text = re.sub(r'"target-(?:cpu|features)"="[^"]*"|"tune-cpu"="[^"]*"', "nounwind", str(module))

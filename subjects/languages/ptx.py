@@ -8,7 +8,7 @@ from ulpwatch.kernels.emulator.rules import width
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
-from ulpwatch.subjects.abi import calling, devices, signatures
+from ulpwatch.subjects.abi import calling, devices, mangling, signatures
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Kernel, Spec, versions
 
@@ -37,12 +37,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     text = spec.text()
     _check(spec, text)
     routines = ptx.parse(text).routines
-    mangled = [
-        name for name in routines if re.match(rf"_Z.*{len(spec.name)}{re.escape(spec.name)}", name)
-    ]
-    name = mangled[0] if spec.name not in routines and len(mangled) == 1 else spec.name
-    if name not in routines:
-        raise spec.missing(routines)
+    name = mangling.find(spec, routines)
     declared = routines[name]
     if declared.is_entry:
         stores = (_STORE.fullmatch(step.opcode) for step in declared.instructions)

@@ -6,6 +6,8 @@ Triton's interpreter does not reproduce a GPU's arithmetic, so without one its P
 import ast
 import re
 import warnings
+from collections.abc import Container, Sequence
+from dataclasses import replace
 from typing import Any
 
 import triton
@@ -19,7 +21,7 @@ from ulpwatch.reference.formats import FORMATS, Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.abi import calling, devices, signatures
 from ulpwatch.subjects.abi.signatures import Parameter
-from ulpwatch.subjects.base import Kernel, Spec, versions
+from ulpwatch.subjects.base import Kernel, Spec, sha256_of, versions
 from ulpwatch.subjects.files import callables
 
 _TYPES = dict(zip(FORMATS, ("fp8e4nv", "fp8e5", "fp16", "bf16", "fp32", "fp64"), strict=True))
@@ -50,11 +52,12 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     index, tree = spec.gpu(gpu.count), kernel.parse()
     architecture = devices.ARCHITECTURE if index is None else int(gpu.architecture_of(index)[3:])
 
-    def compiled(jitted: Any, callee: calling.Callee, constants: dict[str, Any]) -> Any:
+    def compiled(jitted: Any, parameters: list[Parameter], constants: dict[str, Any]) -> Any:
         def of(element: Format) -> Any:
-            kinds = {"pointer": f"*{_TYPES[element.name]}", "integer": "i32", "float": "fp32"}
-            types: list[Any] = [kinds[parameter.kind] for parameter in callee.parameters]
-            left = iter([tuple(types[:-2]), *types[-2:]] if jitted is _loop else types)
+            names = [name for name in jitted.arg_names if name not in constants]
+            types: list[Any] = [_type_of(parameter, element) for parameter in parameters]
+            types = [tuple(types[:-2]), *types[-2:]] if jitted is _loop else types
+            left = (_annotated(jitted, n) or kind for n, kind in zip(names, types, strict=True))
             signature = {n: "constexpr" if n in constants else next(left) for n in jitted.arg_names}
             return _compile(spec, ASTSource(jitted, signature, constants), architecture, options)
 
@@ -71,30 +74,45 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             ) from None
 
     fixed: dict[str, Any] = {}
+    defaults: dict[int, tuple[str, float]] = {}
     if any(isinstance(node, ast.Return) and node.value for node in ast.walk(tree)):
         if spec.signature or given:
             raise SubjectError("A scalar Triton function takes no signature and no definitions.")
         callee = calling.looped(spec, function, fmt, fmt.name)
         inner = {"function": kernel}
         try:
-            built = compiled(_loop, callee, inner | {"alike": True})
+            built = compiled(_loop, callee.parameters, inner | {"alike": True})
         except CompileError as error:
             if not (result := _RESULT.search(error.log)):
                 raise
             dtype = next((name for name, kind in _TYPES.items() if kind == result[1]), None)
             callee = calling.looped(spec, function, fmt, dtype)
-            built = compiled(_loop, callee, inner | {"alike": False})
+            built = compiled(_loop, callee.parameters, inner | {"alike": False})
+        callee = callee._replace(per_block=_BLOCK)
     else:
         fixed = _constants(kernel, given)
-        names = [name for name in kernel.arg_names if name not in fixed]
-        callee = calling.Callee(spec, _parameters(spec, function, fmt, tree, names))
-        built = compiled(kernel, callee, fixed)
+        every, defaults = _parameters(spec, function, fmt, kernel, fixed, given)
+        callee = calling.Callee(spec, [each for k, each in enumerate(every) if k not in defaults])
+        built = compiled(kernel, every, fixed)
 
     text, cubin, used = built.asm["ptx"], built.asm["cubin"], versions("triton")
     if built.metadata.shared:
         raise UnsupportedError("It uses shared memory, which an elementwise kernel does not need.")
     entry = built.metadata.name
-    routine, runtime = devices.routine(spec, text, entry, callee.parameters, used, lambda _: cubin)
+    every = every if defaults else callee.parameters
+    whole, runtime = devices.routine(spec, text, entry, every, used, lambda _: cubin)
+
+    def launch(arguments: Sequence[Any], grid: int, block: int) -> None:
+        listed = list(arguments)
+        for place, (_, value) in defaults.items():
+            listed.insert(place, signatures.bits(str(value), every[place].dtype))
+        whole.launch(listed, grid, block)
+
+    routine = replace(whole, parameters=callee.parameters, launch=launch)
+    held = tuple(f"{name} at {value}" for name, value in defaults.values())
+    runtime = replace(
+        runtime, held_constant=held, code_sha256=sha256_of(runtime.code_sha256, *held)
+    )
     fixed["enable_fp_fusion"] = built.metadata.enable_fp_fusion
     note = f"It was built with {', '.join(f'{name}={value}' for name, value in fixed.items())}."
     return calling.adapt(routine, callee, function, fmt, runtime.with_notes(note))
@@ -118,7 +136,10 @@ def _literal(text: str) -> Any:
 
 def _constants(kernel: Any, given: dict[str, Any]) -> dict[str, Any]:
     """A value for each `tl.constexpr`: as given, or its default, or the usual one for a block."""
-    constants = {each.name: each.default for each in kernel.params if each.has_default} | given
+    values = {each.name: each.default for each in kernel.params if each.has_default} | given
+    # A number is passed at run time unless it is marked so. Triton fixes any other value.
+    marked = {each.name for each in kernel.params if each.is_constexpr}
+    constants = {k: v for k, v in values.items() if k in marked or type(v) not in (int, float)}
     if unknown := set(given) - set(kernel.arg_names):
         raise SubjectError(f"It has no parameter {', '.join(sorted(unknown))}.")
     for name in (each.name for each in kernel.params if each.is_constexpr):
@@ -128,29 +149,60 @@ def _constants(kernel: Any, given: dict[str, Any]) -> dict[str, Any]:
     return constants
 
 
-def _parameters(
-    spec: Spec, function: Function, fmt: Format, tree: ast.AST, names: list[str]
-) -> list[Parameter]:
-    """Guess each type from its use: a count is compared or divided, and a factor multiplied."""
+def _type_of(parameter: Parameter, element: Format) -> str:
+    kinds = {"pointer": f"*{_TYPES[element.name]}", "integer": "i32"}
+    return kinds.get(parameter.kind) or _TYPES[parameter.dtype or "float32"]
 
-    counts: set[str] = set()
-    factors: set[str] = set()
+
+def _annotated(kernel: Any, name: str) -> str | None:
+    """The scalar type that a parameter is marked with, such as `fp64` for `tl.float64`."""
+    kind = kernel.params[kernel.arg_names.index(name)].annotation_type
+    return kind if re.fullmatch(r"[iu]\d+|fp\d+|bf16", kind or "") else None
+
+
+def _parameters(
+    spec: Spec,
+    function: Function,
+    fmt: Format,
+    kernel: Any,
+    fixed: Container[str],
+    given: dict[str, Any],
+) -> tuple[list[Parameter], dict[int, tuple[str, float]]]:
+    """Each run-time parameter, and by place the name and value of those that keep their default."""
+    listed = [each for each in kernel.params if each.name not in fixed]
+    roles = signatures.roles(spec, function) if spec.signature else []
+    values = {each.name: each.default for each in listed if each.has_default} | given
+    values = {} if len(roles) == len(listed) else values  # a signature may list them, or not
+    counts, factors, read = _uses(kernel.parse())
+    left, parameters, defaults = iter(roles), [], {}
+    for place, name in enumerate(each.name for each in listed):
+        if name in values:
+            defaults[place], role = (name, values[name]), str(values[name])
+        else:
+            role = next(left, "n" if name in counts or name not in read else "0.0")
+        scalar = role == "n" or name in values or name in counts | factors or name not in read
+        if annotated := _annotated(kernel, name):
+            dtype = next((dtype for dtype, kind in _TYPES.items() if kind == annotated), None)
+            parameters.append(Parameter("float", dtype) if dtype else Parameter("integer"))
+        elif scalar and role not in signatures.DATA:
+            parameters.append(signatures.implied(role, FORMATS["float32"]))
+        else:
+            parameters.append(Parameter("pointer", fmt.name))
+    return parameters, defaults
+
+
+def _uses(tree: ast.AST) -> tuple[set[str], set[str], set[str]]:
+    """The names that are compared or divided like a count, multiplied like a factor, or read."""
+    counts, factors, read = set[str](), set[str](), set[str]()
     for node in ast.walk(tree):
         used = {child.id for child in ast.iter_child_nodes(node) if isinstance(child, ast.Name)}
-        kind = getattr(node, "op", node)
+        kind, read = getattr(node, "op", node), read | used
         bounds = isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("cdiv", "range"))
         if bounds or isinstance(kind, ast.Compare | ast.FloorDiv | ast.Mod):
             counts |= used
         elif isinstance(kind, ast.Mult | ast.Div):
             factors |= used
-    roles = signatures.roles(spec, function)
-    parameters = []
-    for k, name in enumerate(names):
-        role = roles[k] if spec.signature and k < len(roles) else "n" if name in counts else "0.0"
-        is_array = role in signatures.DATA or (role != "n" and name not in counts | factors)
-        scalar = signatures.implied(role, FORMATS["float32"])
-        parameters.append(Parameter("pointer", fmt.name) if is_array else scalar)
-    return parameters
+    return counts, factors, read
 
 
 def _compile(spec: Spec, source: Any, architecture: int, options: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,9 @@ from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedErr
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.abi import calling, signatures
-from ulpwatch.subjects.abi.launch import CompiledRoutine
+from ulpwatch.subjects.abi.launch import CompiledRoutine, Launcher
 from ulpwatch.subjects.abi.signatures import Parameter
-from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, versions
+from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, sha256_of, versions
 
 _ARRAY = "\n@group(0) @binding({}) var<storage, read_write> ${}: array<{}>;"
 _LOOP = """
@@ -33,6 +34,8 @@ _VARIABLE = re.compile(rf"{_ATTRIBUTES}var\s*<\s*(storage|uniform)[^>]*>\s*(\w+)
 _SCALARS = {"u32": Parameter("integer"), "i32": Parameter("integer")}
 _SCALARS["f32"] = Parameter("float", "float32")
 _MOST_WORKGROUPS = 65535
+# WGSL promises only the accuracy of these formulas, and some drivers use them.
+_FORMULAS = {"tanh": "(sinh({0}) / cosh({0}))", "pow": "exp2(({1}) * log2({0}))"}
 
 
 class _Binding(NamedTuple):
@@ -45,19 +48,33 @@ class _Shader:
     """What a module that compiles declares."""
 
     def __init__(self, text: str) -> None:
-        self._code = re.sub(r"//[^\n]*|/\*.*?\*/", "", text, flags=re.DOTALL)
-        self.functions = {found[2]: found for found in _FUNCTION.finditer(self._code)}
+        self.code = re.sub(r"//[^\n]*|/\*.*?\*/", "", text, flags=re.DOTALL)
+        self.functions = {found[2]: found for found in _FUNCTION.finditer(self.code)}
 
     def expanded(self, kind: str) -> str:
         """A type with each alias replaced by its meaning, and each struct by its members' types."""
 
         def meaning(word: re.Match[str]) -> str:
-            if alias := re.search(rf"\balias\s+{word[0]}\s*=([^;]*)", self._code):
+            if alias := re.search(rf"\balias\s+{word[0]}\s*=([^;]*)", self.code):
                 return self.expanded(alias[1])
-            struct = re.search(rf"\bstruct\s+{word[0]}\s*\{{([^}}]*)", self._code)
+            struct = re.search(rf"\bstruct\s+{word[0]}\s*\{{([^}}]*)", self.code)
             return self.expanded(re.sub(r"\w+\s*:", "", struct[1])) if struct else word[0]
 
         return re.sub(r"\w+", meaning, kind).strip()
+
+    def with_defining_formulas(self) -> str:
+        """The code with built-in functions spelt as the formulas that a driver may use."""
+        code, names = self.code, "|".join(_FORMULAS.keys() - self.functions.keys()) or "$^"
+        while calls := list(re.finditer(rf"\b({names})\s*\(", code)):
+            at, depth, commas = calls[-1].end(), 1, []  # the last call has no other inside it
+            while depth:
+                depth += (code[at] in "([") - (code[at] in ")]")
+                commas += [at] if depth == 1 and code[at] == "," else []
+                at += 1
+            cuts = [calls[-1].end() - 1, *commas, at - 1]
+            formula = _FORMULAS[calls[-1][1]].format(*(code[a + 1 : b] for a, b in pairwise(cuts)))
+            code = code[: calls[-1].start()] + formula + code[at:]
+        return code
 
     def dtype(self, kind: str) -> str | None:
         found = re.search(r"\b(?:(f32|vec\df)|f16|vec\dh)\b", self.expanded(kind))
@@ -65,16 +82,16 @@ class _Shader:
 
     def bindings(self, entry: str) -> list[_Binding]:
         """The buffers that the entry can reach, in their order."""
-        starts = [found.start() for found in self.functions.values()] + [len(self._code)]
+        starts = [found.start() for found in self.functions.values()] + [len(self.code)]
         bodies = {
-            name: _VARIABLE.sub("", self._code[found.end() : end])
+            name: _VARIABLE.sub("", self.code[found.end() : end])
             for (name, found), end in zip(self.functions.items(), starts[1:], strict=True)
         }
         words = [entry]
         for word in words:
             words += set(re.findall(r"\w+", bodies.get(word, ""))) - set(words)
         found = []
-        for attributes, _, name, kind in _VARIABLE.findall(self._code):
+        for attributes, _, name, kind in _VARIABLE.findall(self.code):
             place = dict(re.findall(r"@(\w+)\s*\(\s*(\d+)", attributes))
             if name in words:
                 found.append(
@@ -102,6 +119,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         raise spec.missing(shader.functions)
     constants = {name: float(value) for name, value in spec.definitions().items()}
     attributes, _, listed, result = shader.functions[entry].groups()
+    loop = ""
     if "@compute" not in attributes:
         kinds = re.findall(r":\s*([^,]+)", listed)
         declared = [
@@ -116,23 +134,34 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         element, arrays = kinds[roles.index("x")], [*function.arguments, "y"]
         loop = "".join(_ARRAY.format(k, name, element) for k, name in enumerate(arrays))
         loop += _LOOP.format(element=element, name=entry, arguments=", ".join(arguments))
-        text, entry = text + loop.replace("$", calling.PREFIX), calling.LOOP
+        loop = loop.replace("$", calling.PREFIX)
+        text, entry = text + loop, calling.LOOP
         spec = replace(spec, signature=",".join(arrays))
         runtime = runtime.with_notes(*notes)
 
-    stage = {"module": _module(spec, device, text), "entry_point": entry, "constants": constants}
-    pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
     bindings = _Shader(text).bindings(entry)
+
+    def launcher(code: str) -> Launcher:
+        stage = {
+            "module": _module(spec, device, code),
+            "entry_point": entry,
+            "constants": constants,
+        }
+        pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+        return lambda arguments, grid, _: _dispatch(device, pipeline, bindings, arguments, grid)
+
+    other = shader.with_defining_formulas()
     routine = CompiledRoutine(
         [parameter for binding in bindings for parameter in binding.parameters],
-        lambda arguments, grid, _: _dispatch(device, pipeline, bindings, arguments, grid),
+        launcher(text),
         blocks=(0,),  # the shader states its own
         most_blocks=_MOST_WORKGROUPS,
         copies=True,
+        other_driver=launcher(other + loop) if other != shader.code else None,
     )
-    return calling.adapt(
-        routine, calling.Callee(spec, list(routine.parameters)), function, fmt, runtime
-    )
+    runtime = replace(runtime, code_sha256=sha256_of(shader.code, loop, entry, *spec.flags))
+    callee = calling.Callee(spec, list(routine.parameters), looped=bool(loop), per_block=64)
+    return calling.adapt(routine, callee, function, fmt, runtime)
 
 
 def describe() -> str:

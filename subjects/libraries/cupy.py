@@ -32,7 +32,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             return ufunc(bits.view(fmt.dtype)).view(bits.dtype)
 
     runtime = devices.native(index, {"cupy": import_module("cupy").__version__})
-    return Kernel(run, runtime, CudaMemory(index, fmt))
+    return Kernel(run, runtime, CudaMemory(index, fmt), offsets=True)
 
 
 def describe() -> str:

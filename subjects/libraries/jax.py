@@ -65,21 +65,24 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     jax.config.update("jax_enable_x64", fmt.bits == 64)
     index = spec.gpu(lambda: len(_gpus()))
     device = jax.devices("cpu")[0] if index is None else _gpus()[index]
-    memory, notes = _JaxArrays(device, fmt), tuple[str, ...]()
-    if spec.built_in:
-        operator, notes = offers.choose("JAX", OFFERS, function)
-        operator = jax.jit(operator)
-        _require_dtype(operator, function, fmt)
-    else:
-        operator = callables.resolve(spec)
-        plain = Kernel(partial(_run, operator, device), memory=memory)
-        if offers.is_forward_pass(plain, function, fmt):
-            operator = partial(_gradient, operator)
-            notes = (f"{spec.name} is a forward pass: jax.vjp took its gradient.",)
-    runtime = RuntimeInfo("cpu", cpus.of_xla(), notes=notes, versions=versions("jax", "jaxlib"))
+    runtime = RuntimeInfo("cpu", cpus.of_xla(), versions=versions("jax", "jaxlib"))
     if index is not None:
         runtime = replace(runtime, device=f"cuda:{index}", device_name=device.device_kind)
-    return Kernel(partial(_run, operator, device), runtime, memory, compiles_each_length=True)
+
+    def kernel(operator: ArrayFunction, *notes: str) -> Kernel:
+        run, memory = partial(_run, operator, device), _JaxArrays(device, fmt)
+        return Kernel(run, runtime.with_notes(*notes), memory, compiles_each_length=True)
+
+    if spec.built_in:
+        operator, notes = offers.choose("JAX", OFFERS, function)
+        _require_dtype(operator := jax.jit(operator), function, fmt)
+        return kernel(operator, *notes)
+    operator, note = (
+        callables.resolve(spec),
+        f"{spec.name} is a forward pass: jax.vjp took its gradient.",
+    )
+    differentiated = kernel(partial(_gradient, operator), note)
+    return offers.own_callable(spec, function, fmt, kernel(operator), differentiated)
 
 
 def describe() -> str:

@@ -16,8 +16,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     program, index = catalogue.program(function.name, fmt), spec.gpu(gpu.count)
     used = {**versions("ulpwatch"), "nvrtc": nvrtc.version()}
     if index is not None:
-        return Kernel(
-            partial(gpu.run, program), devices.native(index, used), CudaMemory(index, fmt)
-        )
+        runtime, memory = devices.native(index, used), CudaMemory(index, fmt)
+        return Kernel(partial(gpu.run, program), runtime, memory, offsets=True)
     runtime = devices.emulated(arrays.emulated(program), used)
     return Kernel(partial(arrays.emulate, program), runtime, offsets=True)

@@ -85,10 +85,9 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     operator = operator() if isinstance(operator, type) else operator
     if isinstance(operator, torch.nn.Module):
         operator = operator.to(memory.device).eval()
-    if offers.is_forward_pass(kernel(operator), function, fmt):
-        note = f"{spec.name} is a forward pass: autograd took its gradient."
-        return kernel(partial(_autograd, operator), note)
-    return kernel(operator)
+    note = f"{spec.name} is a forward pass: autograd took its gradient."
+    differentiated = kernel(partial(_autograd, operator), note)
+    return offers.own_callable(spec, function, fmt, kernel(operator), differentiated)
 
 
 def _compiled(plain: Kernel, operator: ArrayFunction, function: Function, fmt: Format) -> Kernel:
@@ -109,7 +108,7 @@ def describe() -> str:
 def _name(gpu: int | None) -> str:
     if gpu is not None:
         return torch.cuda.get_device_name(gpu)
-    return cpus.of_torch(torch.backends.cpu.get_cpu_capability())
+    return cpus.of_torch(torch.backends.cpu.get_cpu_capability(), torch.backends.mkl.is_available())
 
 
 def _run(operator: ArrayFunction, fmt: Format, *inputs: torch.Tensor) -> Any:

@@ -1,12 +1,14 @@
 """Runs that were made elsewhere."""
 
 import io
+import shutil
 from base64 import b64encode
 
+import pandas as pd
 import pytest
 
 from tests.engine.gate.test_gate import WORSE, Repository
-from tests.helpers import cli, strict_json
+from tests.helpers import cli, copied, strict_json
 from ulpwatch.engine.storage.store import TABLES
 
 
@@ -65,3 +67,34 @@ def test_a_run_that_does_not_add_up_is_refused(client, good_and_bad, head, table
     answer = client.post("/api/v1/runs", json=body)
     assert (answer.status_code, "not a valid run" in answer.text) == (422, True)
     assert client.get("/api/v1/runs").json() == before
+
+
+@pytest.mark.parametrize(
+    "results", [[{}] * 200_000, [{}] * 1000, [{"findings": [{}] * 100_000}]], ids=range(3)
+)
+def test_a_flood_of_empty_objects_gets_one_short_refusal(client, results):
+    answer = client.post("/api/v1/runs", json={"run": {"results": results}, "tables": {}})
+    assert (answer.status_code, len(answer.text) < 2000) == (422, True)
+    assert answer.text.count("Field required") < 10
+
+
+def test_a_table_that_unpacks_to_gigabytes_is_refused(client, good_and_bad):
+    def swollen(table):
+        rows = table.sample(2000, replace=True, random_state=0)
+        return rows.assign(region=pd.Categorical.from_codes([0] * 2000, ["a" * 900_000]))
+
+    answer = client.post("/api/v1/runs", json=published(good_and_bad[0], bins=swollen))
+    assert (answer.status_code, "too large" in answer.text) == (422, True)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-100], lambda b: b[:200] + bytes(50) + b[250:]], ids=range(2)
+)
+def test_a_damaged_table_is_not_served(client, good_and_bad, damage):
+    folder = client.store / "runs" / copied(good_and_bad[0], client.store, 9)
+    address = f"/api/v1/runs/{folder.name}/bins.parquet"
+    assert client.get(address).status_code == 200
+    (folder / "bins.parquet").write_bytes(damage((folder / "bins.parquet").read_bytes()))
+    answer = client.get(address)
+    shutil.rmtree(folder)
+    assert (answer.status_code >= 400, "damaged" in answer.text) == (True, True)

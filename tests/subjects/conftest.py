@@ -14,10 +14,12 @@ def load(tmp_path, monkeypatch):
     """Writes `text` to the subject's file, and gives its kernel."""
     monkeypatch.chdir(tmp_path)
 
-    def loaded(typed, text=None, function="tanh", dtype="float32", flags=(), signature=None):
+    def loaded(
+        typed, text=None, function="tanh", dtype="float32", flags=(), signature=None, **launch
+    ):
         if text is not None:
             (tmp_path / typed.split(":")[1]).write_text(text)
-        (spec,) = registry.configured([registry.parse(typed, "cpu")], flags, signature)
+        (spec,) = registry.configured([registry.parse(typed, "cpu")], flags, signature, **launch)
         return registry.adapter(spec.kind).load(
             spec, custom.lookup(function), formats.lookup(dtype)
         )

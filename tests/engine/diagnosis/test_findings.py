@@ -186,7 +186,8 @@ def test_effective_bits(subject, function, dtype, bits):
 
 def test_the_gravest_comes_first():
     kinds = list(findings(faulty.gradient_in_half, "gelu_tanh_grad", "f16"))
-    assert (kinds[0], kinds[-1]) == ("overflow", "zero_sign")
+    assert kinds[0] == "overflow"
+    assert kinds.index("zero_sign") > kinds.index("cancellation")
 
 
 def test_a_range_is_never_left():
@@ -196,7 +197,7 @@ def test_a_range_is_never_left():
 
     result = audited(fussy, "add_gelu", "f32", range="1:4")
     assert [finding.kind for finding in result.findings] == ["step"]
-    assert {probe.verdict for probe in result.probes} == {"same"}
+    assert {probe.verdict for probe in result.probes} == {"same", "skipped"}
 
 
 def test_a_record_is_diagnosed_without_a_call(tmp_path):
@@ -204,3 +205,12 @@ def test_a_record_is_diagnosed_without_a_call(tmp_path):
     np.savez(tmp_path / "a.npz", x=x, y=faulty.one_plus_erf(x))
     result = audited(f"file:{tmp_path}/a.npz", "gelu", "f32", sweep="recorded")
     assert ([finding.kind for finding in result.findings], result.probes) == (["cancellation"], [])
+
+
+def test_a_large_error_that_the_condition_forgives_is_a_note():
+    def rounded_input(x):
+        return exact("erfinv", np.where(abs(x) < 1, np.nextafter(x, 0 * x), x))
+
+    (found,) = audited(rounded_input, "erfinv", "f64", range="0.5:1").findings
+    assert (found.kind, found.severity) == ("ill_conditioned", "note")
+    assert found.ranges[0].ends[0] > 0.99

@@ -98,3 +98,54 @@ def test_the_large_probe_is_opt_in(tmp_path):
     assert (usual.findings, verdicts(large)["many_workgroups"]) == ([], "unwritten")
     assert f"at index {65535 * 1024:,}" in large.findings[0].message
     assert large.findings[0].command.endswith("--probe-large")
+
+
+def kinds(result):
+    return {finding.kind: finding for finding in result.findings}
+
+
+def test_a_nan_that_misleads_its_group_of_eight():
+    def grouped(x):
+        nans = np.isnan(np.resize(x.ravel(), (-(-x.size // 8), 8))).any(axis=1)
+        misled = np.repeat(nans, 8)[: x.size].reshape(x.shape)
+        return np.where(misled, np.sign(x), exact("tanh", x))
+
+    found = kinds(audited(grouped, "tanh", "f32"))["neighbour_dependent"]
+    assert (found.severity, "beside elements of" in found.message) == ("error", True)
+    assert not audited(grouped, "tanh", "f32", range="-4:4").findings
+
+
+def test_an_input_may_change_only_if_that_is_declared():
+    def in_place(x):
+        return x.mul_(x.sigmoid())
+
+    plain, declared = (
+        ulpwatch.audit(in_place, "silu", "f16", framework="torch", device="cpu", signature=each)
+        for each in (None, "xy")
+    )
+    assert "elements of x" in kinds(plain.results[0])["input_changed"].message
+    assert "input_changed" not in kinds(declared.results[0])
+
+
+def test_a_count_rounded_up_to_eight_is_out_of_bounds(tmp_path):
+    (tmp_path / "a.cu").write_text(KERNELS.replace("n / 4 * 4", "(n + 7) / 8 * 8"))
+    (found,) = audited(f"cuda:{tmp_path}/a.cu:no_tail", "erf", "f32").findings
+    assert (found.kind, found.severity) == ("out_of_bounds", "error")
+    assert "array of 13: it wrote y[13] to y[15]" in found.message
+
+
+def test_a_kernel_may_demand_aligned_arrays(tmp_path):
+    (tmp_path / "a.cu").write_text(
+        """__global__ void k(const float4* x, float4* y, int n) {
+          int i = blockIdx.x * blockDim.x + threadIdx.x;
+          if (i < n) { float4 v = x[i]; y[i] = {erff(v.x), erff(v.y), erff(v.z), erff(v.w)}; } }"""
+    )
+    result = audited(f"cuda:{tmp_path}/a.cu:k", "erf", "f32")
+    assert (result.findings, verdicts(result)["unequal_offsets"]) == ([], "refused")
+
+
+@pytest.mark.parametrize(("argument", "warned"), [("x", True), ("clamp(x, -15.0, 15.0)", False)])
+def test_wgsls_tanh_needs_a_clamp_to_be_portable(tmp_path, vulkan, argument, warned):
+    (tmp_path / "a.wgsl").write_text(f"fn f(x: f32) -> f32 {{ return tanh({argument}); }}")
+    result = audited(f"wgsl:{tmp_path}/a.wgsl:f", "tanh", "f32")
+    assert ("portability" in kinds(result)) == warned

@@ -116,7 +116,7 @@ def test_a_failure_tells_of_a_changed_import(repository, tmp_path):
 
 def test_mended_faults_pass_though_the_maximum_rises(repository):
     repository.write(HOLED).update()
-    verdict = repository.write("np.where(x > 100, x.dtype.type(0.99), y)").gate()
+    verdict = repository.write("np.where(x > 100, x.dtype.type(0.9995), y)").gate()
     assert (verdict.status, "nan" in whats(verdict, "better")) == ("pass", True)
     assert "max_ulp" in whats(verdict, "noted")
 
@@ -236,9 +236,9 @@ def test_a_bad_baseline_is_left_as_it_is(repository, text, message):
     assert repository.baseline.read_text() == text
 
 
-def test_baseline_format_1_opens_whole_and_still_passes(tmp_path):
-    """Our kernels give the same bits everywhere, so this also pins the standard sweep's inputs."""
-    old = Repository(shutil.copytree(DATA / "baseline-1", tmp_path / "old"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_baseline_opens_whole_and_still_passes(tmp_path, version):
+    old = Repository(shutil.copytree(DATA / f"baseline-{version}", tmp_path / "old"))
     kept = json.loads(old.baseline.read_text())["cases"]
     read = [each.model_dump_json(exclude_defaults=True) for each in baseline.read(old.baseline)]
     assert list(map(json.loads, read)) == kept

@@ -105,6 +105,7 @@ def write(folder, planted):
         names[subject := f"{kind}:k{number}.{file}:{entry}"] = f"{kind}: {name}"
         tables.append(
             f'[[case]]\nsubject = "{subject}"\nfunction = "gelu"\ndtype = "f32"\nflags = {flags}'
+            '\nsweep = "standard"'
         )
     (folder / "ulpwatch.toml").write_text("\n".join(tables))
     return names

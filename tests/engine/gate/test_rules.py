@@ -30,7 +30,7 @@ def entry(name, dtype, y):
     bins = judged(function, fmt, chunks, lambda x: y[x.view(f"uint{fmt.bits}")])
     rows = tables.of_cases([(case, bins)])["regions"].to_dict("records")
     result = Result(subject="k", function=name, dtype=dtype, sweep="exhaustive", status="ok")
-    return entries.measured(result, 1, rows).entry
+    return entries.measured(result, {}, rows).entry
 
 
 def spoilt(right, random):
@@ -57,7 +57,7 @@ def test_a_kernel_that_is_nowhere_further_off_passes(case, seed):
     right = ulpwatch.reference.rounded(*case, x)
     old, other = spoilt(right, random), spoilt(right, random)
     before, after = (abs(ulpwatch.measure(*case, x, y)["ulp_error"]) for y in (old, other))
-    nearer = (after < before) | (before.isna() & after.notna())
+    nearer = after < before
     new = np.where(nearer, other, np.where(random.random(len(x)) < 0.1, right, old))
     assert worse(*case, old, new) == []
 

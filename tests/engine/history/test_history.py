@@ -16,6 +16,7 @@ import ulpwatch
 from tests.helpers import cli, copied
 from ulpwatch.engine.history.background import Background
 from ulpwatch.engine.history.queries import History
+from ulpwatch.engine.storage import pruning
 from ulpwatch.engine.storage.store import Store
 from ulpwatch.reports import spreadsheet
 
@@ -34,7 +35,7 @@ def test_verdicts_and_the_first_bad_run(good_and_bad, events):
         history, days = History(Store(Path(folder))), {}
         for day, bad in events:
             if day in days:
-                history.store.delete([days.pop(day)[1]])
+                pruning.delete(history.store, [days.pop(day)[1]])
             elif bad is not None:
                 days[day] = bad, copied(good_and_bad[bad], folder, day)
             history.catch_up(60)
@@ -55,7 +56,7 @@ def test_branches_are_apart_and_runs_are_found(store, good_and_bad):
         assert [run.id for run in history.runs(*filters, 9, 0)] == [wanted]
     assert len(history.runs("%_sure", "", "", 9, 0)) == 1
     assert history.choices("branch") == ["main", "next"]
-    history.store.delete([wanted])
+    pruning.delete(history.store, [wanted])
     history.catch_up(60)
     assert (history.choices("branch"), history.choices("dtype")) == (["main"], ["float32"])
 

@@ -79,3 +79,44 @@ def test_the_ranges_hold_on_every_input(dtype):
     low, high = (float.fromhex(end) for end in (within[2].ranges[0].low, within[2].ranges[0].high))
     assert (-8 <= low <= -7, high >= 448) == (True, True)
     assert float.fromhex(within[0].ranges[0].high) < 1
+
+
+def checker(advice):
+    exec(advice.snippet, names := {})
+    return names["check"]
+
+
+@pytest.mark.parametrize(("low", "high", "basis"), [(-6, -3, "every input"), (-6, 6, "search")])
+def test_the_snippet_holds_on_inputs_that_the_sweep_lacks(low, high, basis):
+    result = audited("torch", "gelu", "f32", range=f"{low}:{high}")
+    check, x = checker(result.tolerance), torch.linspace(low, high, 1_000_001)
+    for each in (x, x[::2]):
+        check(each, torch.nn.functional.gelu(each))
+    with pytest.raises(AssertionError):
+        check(x, torch.nn.functional.gelu(x, approximate="tanh"))
+    assert result.tolerance.basis == basis
+
+
+def test_a_range_is_within_a_bound_only_if_all_of_it_was_tried():
+    odd = np.float32(1.2345677)
+
+    def subject(x):
+        return exact("tanh", x) + np.float32(2**-21) * (x == odd)
+
+    assert not any(each.ranges for each in audited(subject, "tanh", "f32").within)
+    result = audited(subject, "tanh", "f32", range="1:1.5")
+    ranges = [part.ends for each in result.within for part in each.ranges]
+    assert (result.max_ulp <= 0.5, bool(ranges)) == (True, True)
+    assert not any(low <= odd <= high for low, high in ranges)
+
+
+def test_outputs_in_probes_count_for_the_tolerance():
+    def strided_is_off(x):
+        return exact("tanh", x) * x.dtype.type(1 if x.flags.c_contiguous else 1.01)
+
+    advice, x = (
+        audited(strided_is_off, "tanh", "f16").tolerance,
+        np.linspace(-9, 9, 999, dtype="f2"),
+    )
+    checker(advice)(x[::2], torch.from_numpy(strided_is_off(x[::2])))
+    assert advice.margin == 2

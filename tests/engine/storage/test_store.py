@@ -91,3 +91,13 @@ def test_a_store_that_cannot_be_written_fails_before_the_work(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StoreError, match="Cannot write to the store"):
         ulpwatch.audit("libm", "erf", "f32", "exhaustive", store=tmp_path / "file")
+
+
+def test_format_version_2_opens_whole(store):
+    shutil.copytree(DATA / "store-2", store)
+    run = ulpwatch.load_run("latest")
+    (result,) = run.results
+    assert (result.inferred["grid"], result.held_constant) == ("n/256", ["parameter 4 at 1"])
+    assert (result.tolerance.basis, result.findings[0].kind) == ("every input", "out_of_bounds")
+    assert set(pd.read_parquet(run.folder / "summary.parquet")) <= set(type(result).model_fields)
+    assert run.regions["inputs"].sum() == run.bins["inputs"].sum() == result.inputs

@@ -149,7 +149,6 @@ def test_floating_instructions(body, inputs, expected, modelled):
         ("bar.sync 0;", "bar.sync"),
         ("cvt.rna.tf32.f32 %r0, %r1;", "cvt.rna.tf32.f32"),
         ("shfl.sync.down.b32 %r0, %r1, 1, 31, -1;", "shfl.sync.down.b32"),
-        (".const .f32 scale; ld.const.f32 %r0, [scale];", "`scale`, which only host code fills"),
         ("mov.u32 %r0, %laneid;", "%laneid"),
         (".shared .b32 tile[4]; mov.u32 %r0, tile;", ".shared"),
         ("call.uni elsewhere, ();", "elsewhere"),

@@ -2,6 +2,7 @@
 
 import io
 import math
+import resource
 import zipfile
 
 import ml_dtypes
@@ -78,9 +79,9 @@ def test_a_decimal_is_rounded_once(tmp_path_factory, ordinal, dtype):
 
 
 def test_doubts_are_noted(tmp_path):
-    (_, y), notes = read(tmp_path / "a.csv", "x,y\n1,0.842701\n2,\n")
+    (_, y), notes = read(tmp_path / "a.csv", "x,y\n1,0.84270078\n2,\n")
     assert math.isnan(y[1])
-    assert ("1 empty y" in notes[0], "more than 6 digits" in notes[1]) == (True, True)
+    assert "1 empty y" in notes[0]
     assert read(tmp_path / "a.csv", "x,y\n1,0.84270078\n").notes == []
 
 
@@ -211,3 +212,36 @@ def test_replaying_inputs(tmp_path):
     assert len(result.inputs_sha256) == 64
     with pytest.raises(UsageError, match=r"Cannot read .*none.npy"):
         ulpwatch.audit(np.tanh, "tanh", "f32", inputs=tmp_path / "none.npy")
+
+
+def test_what_pandas_writes_is_read_right_or_named(tmp_path):
+    path, x = tmp_path / "a.csv", [0.5, 1.5, -2.0]
+    assert read(path, pd.DataFrame(np.array([x, x]).T).to_csv()).values[0].tolist() == x
+    with pytest.raises(UsageError, match="header that pandas writes"):
+        read(path, pd.DataFrame(np.array([x, x]).T).to_csv(index=False))
+    for name in (None, "values"):
+        assert read(path, pd.Series(x, name=name).to_csv(), ["x"]).values[0].tolist() == x
+    with pytest.raises(UsageError, match="header that pandas writes"):
+        read(path, pd.Series(x).to_csv(index=False), ["x"])
+
+
+@pytest.mark.parametrize("style", ["%f", "%g", "%.4e"])
+def test_digits_lost_in_printing_are_not_blamed_on_the_kernel(tmp_path, style):
+    x = np.float32(np.arange(-40, 40) / 16)
+    y = ulpwatch.reference.rounded("erf", "f32", x)
+
+    def printed(style):
+        return "x,y\n" + "".join(f"{a},{style % b}\n" for a, b in zip(x, y, strict=True))
+
+    with pytest.raises(UsageError, match="too few digits"):
+        read(tmp_path / "a.csv", printed(style))
+    assert spelt(read(tmp_path / "a.csv", printed("%.9g")).values[1]) == spelt(y)
+
+
+def test_a_failed_export_leaves_no_file(tmp_path):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
+
+    options = ("-f", "erf", "-d", "f16", "-o", "x.csv")
+    done = cli("export", *options, cwd=tmp_path, preexec_fn=small_disk)
+    assert (done.returncode, "Traceback" in done.stderr, [*tmp_path.iterdir()]) == (2, False, [])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS
 
 INDEX = "int i = blockIdx.x * blockDim.x + threadIdx.x;"
@@ -205,9 +205,10 @@ def test_a_stated_signature(load, worst):
 def test_outputs_left_unwritten_are_nan(load):
     text = f"""__global__ void k(const float* x, float* y, int n) {{
         {INDEX} if (i < 5000 && i < n) y[i] = x[i]; }}"""
-    kernel = load("cuda:a.cu:k", text)
+    with pytest.raises(UnconfirmedError, match="left outputs unwritten"):
+        load("cuda:a.cu:k", text)
+    kernel = load("cuda:a.cu:k", signature="x,y,n", grid="n/256", block=256)
     assert np.isnan(kernel.from_host(np.ones(6000, "f4"))).sum() == 1000
-    assert "unwritten" in kernel.runtime.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -265,7 +266,7 @@ def test_outputs_left_unwritten_are_nan(load):
 )
 def test_what_is_wrong_is_said(load, name, text, error, message):
     with pytest.raises(error, match=message):
-        load(f"cuda:a.cu:{name}", text)
+        load(f"cuda:a.cu:{name}", text).from_host(np.zeros(8, "f4"))
 
 
 MATH = """exp exp2 exp10 expm1 log log2 log10 log1p sqrt rsqrt cbrt sin cos tan atan asin

@@ -7,7 +7,7 @@ import pytest
 from llvmlite import binding
 
 from ulpwatch.kernels import nvrtc
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError
 
 HEAD = ".version 7.8\n.target sm_80\n.address_size 64\n"
 BY_HAND = f"""{HEAD}.func (.reg .f32 y) f(.reg .f32 x) {{ .reg .f32 t; mul.rn.f32 t, x, 1.0;
@@ -31,7 +31,9 @@ def test_ptx_as_nvrtc_writes_it(load, worst, architecture):
         for wrong in {"float16", "bfloat16", "float32", "float64"} - {dtype}:
             with pytest.raises(UnsupportedError, match=wrong):
                 load(f"ptx:a.ptx:{name}", dtype=wrong)
-    assert "could not be confirmed" in load("ptx:a.ptx:other").runtime.notes[0]
+    with pytest.raises(UnconfirmedError, match="name that dtype alone"):
+        load("ptx:a.ptx:other")
+    assert "dtype" not in load("ptx:a.ptx:other", signature="x,y,n").runtime.inferred
 
 
 def test_ptx_by_hand(worst):

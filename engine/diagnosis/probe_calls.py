@@ -1,0 +1,148 @@
+"""The calls that each probe makes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ulpwatch.engine.model.case import Case
+from ulpwatch.reference.formats import Mask, widen
+from ulpwatch.subjects.base import Kernel, Placement
+from ulpwatch.subjects.memory import HOST, HostArray
+
+USUAL = (
+    "repeated",
+    "alone",
+    "lengths",
+    "offsets",
+    "unequal_offsets",
+    "strided",
+    "transposed",
+    "neighbours",
+    "inputs",
+    "bounds",
+    "fenced",
+    "portability",
+)
+LARGE = ("many_workgroups", "many_elements")
+SIZE = 4096  # elements in the base call
+_RAGGED, _SHIFTS = 259, (1, 2, 3, 4, 7)
+_LENGTHS = (2, *(2**k + d for k in range(2, 9) for d in (-1, 0, 1)), 1023, 1025, 4095, 4099, 4351)
+_LARGE = dict(zip(LARGE, (65536 * 1024 + _RAGGED, 2**31 + _RAGGED), strict=True))
+_SPARE = 5  # a call may need this many times its input: the output, and copies of both
+_FENCED = 17 * 64  # bytes: whole vectors, so that both ends are aligned, but not whole blocks
+
+
+class ProbeCall(NamedTuple):
+    """A call on `length` of the values, repeated from number `start` and laid out by `arrange`."""
+
+    words: str
+    length: int = SIZE
+    start: int = 0
+    arrange: Callable[[HostArray], HostArray] = np.asarray
+    placement: Placement = Placement()
+    kept: Mask | None = None  # the places that still hold their values, if not all
+
+
+def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
+    """The calls that a probe makes, or the reason why it can make none."""
+    match name:
+        case "repeated":
+            return [ProbeCall("in the same way again")] * 3
+        case "alone":
+            alone = [ProbeCall("alone", 1, start) for start in range(256 if kernel.views else 48)]
+            return alone if kernel.shortest == 1 else "It would be compiled anew for one element."
+        case "lengths":
+            moved = ProbeCall("at another place in the array", SIZE, SIZE // 3)
+            if kernel.compiles_each_length:
+                return [moved, _long(SIZE + 3)]
+            return [moved, *(_long(n, 37 * n % SIZE) for n in _LENGTHS), _long(2**16 + _RAGGED)]
+        case "offsets" | "unequal_offsets":
+            return _offsets(kernel, case, together=name == "offsets")
+        case "strided" | "transposed" if not kernel.views:
+            return "It takes contiguous arrays only."
+        case "strided":
+            return [ProbeCall("in the view x[::2]", arrange=strided)]
+        case "transposed":
+            return [
+                ProbeCall("in a transposed matrix", arrange=lambda x: x.reshape(32, -1).copy("F"))
+            ]
+        case "neighbours":
+            return _neighbours(case)
+        case "inputs":
+            checked = _long(SIZE + 3)._replace(placement=Placement(check="inputs"))
+            return "It is declared to work in place." if kernel.in_place else [checked]
+        case "bounds" | "fenced" if not kernel.arrays:
+            return "No compiled code of yours indexes its arrays."
+        case "bounds":
+            lengths = (13, 1, _RAGGED, SIZE, SIZE + 3)
+            return [_long(n)._replace(placement=Placement(check="guards")) for n in lengths]
+        case "fenced":
+            return _fenced(kernel, case)
+        case "portability":
+            words = "with built-in functions spelt as the formulas that define them"
+            other = [ProbeCall(words, placement=Placement(other_driver=True))]
+            return (
+                other
+                if kernel.has_other_driver
+                else "It uses nothing that we know drivers to differ in."
+            )
+    import psutil
+
+    needed = _LARGE[name] * case.fmt.bits // 8 * len(case.function.arguments) * _SPARE
+    free = psutil.virtual_memory().available
+    lacking = f"It may need {needed / 1e9:.0f} GB, and {free / 1e9:.0f} GB are free."
+    return lacking if needed > free else [_long(_LARGE[name])]
+
+
+def strided(x: HostArray) -> HostArray:
+    return np.stack([x, x[::-1]], axis=1)[:, 0]
+
+
+def _long(length: int, start: int = 0) -> ProbeCall:
+    return ProbeCall(f"in an array of {length:,}", length, start)
+
+
+def _offsets(kernel: Kernel, case: Case, together: bool) -> list[ProbeCall] | str:
+    arrays = kernel.arrays or case.function.arguments
+    if not kernel.offsets:
+        return "Its inputs are copied to aligned memory."
+    if not together and len(arrays) == 1:
+        return "We place only one of its arrays."
+    return [
+        ProbeCall(
+            (
+                f"with {' and '.join(group)} starting {shift * case.fmt.bits // 8} bytes past "
+                "alignment"
+            ),
+            SIZE - shift,
+            placement=Placement(shifted=group, shift=shift),
+        )
+        for group in ([arrays] if together else [(each,) for each in arrays])
+        for shift in _SHIFTS
+    ]
+
+
+def _neighbours(case: Case) -> list[ProbeCall]:
+    """A special value in one lane of each eight, and then in all but a few."""
+    fmt, axis, at = case.fmt, case.axis, np.arange(SIZE)
+    special = fmt.ordinals(fmt.round(np.array([np.nan, np.inf, -np.inf, 0])))
+    fillers = fmt.at(np.unique(np.clip(special, *axis)))
+
+    def call(filler: HostArray, kept: Mask) -> ProbeCall:
+        words = f"beside elements of {fmt.show(float(widen(filler)[0]))}"
+        return ProbeCall(words, arrange=lambda x: np.where(kept, x, filler), kept=kept)
+
+    return [
+        call(each, kept)
+        for each in fillers[:, None]
+        for kept in (at % 8 != at // 8 % 8, at % 33 == 0)
+    ]
+
+
+def _fenced(kernel: Kernel, case: Case) -> list[ProbeCall] | str:
+    """A stray read shows only if it crashes."""
+    if kernel.memory is not HOST or not kernel.offsets:
+        return "Its arrays are in a device's memory."
+    call = _long(_FENCED * 8 // case.fmt.bits)
+    return [call._replace(placement=Placement(check=at)) for at in ("page_after", "page_before")]

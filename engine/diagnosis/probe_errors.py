@@ -1,0 +1,54 @@
+"""Judges the outputs that the probes got, as a caller could get any of them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ulpwatch.engine.diagnosis.probe_calls import LARGE
+from ulpwatch.engine.diagnosis.probes import Outputs
+from ulpwatch.engine.inputs.batches import InputList
+from ulpwatch.engine.judging import judge
+from ulpwatch.engine.judging.builder import TallyBuilder
+from ulpwatch.engine.model.case import Case, ProbeResults
+from ulpwatch.engine.model.parts import Probe
+from ulpwatch.engine.model.tally import PartialTally
+from ulpwatch.reference import oracle
+
+_CAP = 2.0**16  # ULP. It keeps one lost tail from hiding all else in a mean.
+
+
+def judged(
+    case: Case, values: InputList, found: ProbeResults, outputs: dict[str, list[Outputs]]
+) -> tuple[ProbeResults, PartialTally]:
+    """The probes, each with its mean error, and a tally of the outputs that no `allow` covers."""
+    inputs = values.values(case.fmt)
+    truth = oracle.evaluate(case.function, case.fmt, inputs)
+    joined = {
+        name: Outputs(*map(np.concatenate, zip(*each, strict=True)))
+        for name, each in outputs.items()
+    }
+
+    def with_mean(probe: Probe) -> Probe:
+        if (
+            probe.name in LARGE
+            or probe.name not in joined
+            or probe.verdict not in ("same", "differs")
+        ):
+            return probe
+        numbers, y = joined[probe.name]
+        errors, r = np.empty(len(y)), truth.rounded[numbers]
+        judge.errors(y, oracle.Truth._make(column[numbers] for column in truth), errors)
+        errors[~np.isfinite(r) & ((y == r) | (np.isnan(y) & np.isnan(r)))] = 0
+        return replace(probe, mean_ulp=float(np.fmin(abs(errors), _CAP).mean()))
+
+    counted = [
+        joined[p.name]
+        for p in found
+        if p.differing and p.name in joined and p.kind not in case.allowed
+    ]
+    builder = TallyBuilder(case.function, case.fmt, case.allowed)
+    if counted:
+        numbers, y = map(np.concatenate, zip(joined[""], *counted, strict=True))
+        distinct = InputList(np.array([numbers, y.view(np.int64)])).distinct().ordinals
+        builder.add_scattered(inputs[:, distinct[0]], distinct[1].copy().view(np.float64))
+    return {with_mean(probe): mismatch for probe, mismatch in found.items()}, builder.part()
