@@ -40,7 +40,7 @@ class Specimen(NamedTuple):
     function: str
     dtype: str
     per_block: int
-    most_blocks: int = 2**31
+    grids: tuple[int, ...] = ()  # two, for a kernel that takes any grid
     range: tuple[float, float] | None = None
 
     def inputs(self) -> NDArray[Any]:
@@ -81,7 +81,7 @@ def outputs(
             _placed(each, shift, margin, at_end) for each, shift in zip(given, shifts, strict=True)
         )
         before = x_whole.copy(), y_whole.copy()
-        blocks = min(-(-n // specimen.per_block), specimen.most_blocks)
+        blocks = specimen.grids[at_end] if specimen.grids else -(-n // specimen.per_block)
         kernel.launch([x.ctypes.data, y.ctypes.data, n, 0, 0], blocks, threads)
         got, y[:] = y.copy(), 7
         if (x_whole != before[0]).any() or (y_whole != before[1]).any():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,26 @@ def other_sources() -> Iterator[Row]:
         yield {**row, "fidelity": fidelity, "most_ulp_apart": apart, "ok": ok}
 
 
+def probes() -> Iterator[Row]:
+    """A sound kernel, and two broken ones that only the probes can tell from it."""
+    source, function = (HERE / "mutation/kernels.cu").read_text(), functions.lookup("erf")
+    changes = {
+        None: ("", ""),
+        "out_of_bounds": ("k < n", "k <= n"),
+        "layout_dependent": (" && (size_t)y % 8 == 0", ""),
+    }
+    with TemporaryDirectory() as folder, executors.local() as executor:
+        for kind, change in changes.items():
+            (file := Path(folder, f"{kind}.cu")).write_text(source.replace(*change))
+            case = Case(
+                registry.parse(f"cuda:{file}:vectorised@cuda"), function, FORMATS["float16"]
+            )
+            (outcome,) = runner.run([case], executor)
+            found = {probe.name: probe.kind for probe in outcome.probes if probe.kind}
+            ok = outcome.subject.status == "ok" and {*found.values()} == {kind} - {None}
+            yield {"expected": kind, "found": found, "reason": outcome.subject.reason, "ok": ok}
+
+
 def audits() -> Iterator[Row]:
     """Our float32 kernels on every input, NVIDIA's functions beside their model, and CuPy's."""
     ours = [name for name in catalogue.NAMES if functions.lookup(name).form.ordered]
@@ -196,7 +217,7 @@ def main() -> int:
     report: Row = {"device": gpu.name_of(0), "nvrtc": nvrtc.version()}
     print(report)
     failed = 0
-    for check in (same_bits, array_kinds, other_sources, speeds, audits):
+    for check in (same_bits, array_kinds, other_sources, probes, speeds, audits):
         print(f"\n{check.__name__}")
         for row in check():
             print(" ".join(f"{key}={value}" for key, value in row.items()), flush=True)

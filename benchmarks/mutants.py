@@ -25,7 +25,7 @@ from brute_force import Specimen
 SOURCES = Path(__file__).with_name("mutation")
 SPECIMENS = (
     Specimen("kernels.cu", "one_to_a_thread", "gelu", "bfloat16", 256),
-    Specimen("kernels.cu", "grid_stride", "sigmoid", "float16", 256, most_blocks=12),
+    Specimen("kernels.cu", "grid_stride", "sigmoid", "float16", 256, grids=(1, 12)),
     Specimen("kernels.cu", "vectorised", "erf", "float16", 1024),
     Specimen("kernels.cu", "tiled", "tanh", "float32", 512, range=(0.125, 0.25)),
     Specimen("kernels.py", "masked", "gelu_tanh", "bfloat16", 1024),

@@ -59,7 +59,11 @@ class MisalignedError(SubjectError):
 
 
 class OutOfBoundsError(SubjectError):
-    """In a probe, a routine wrote outside its arrays."""
+    """In a probe, a routine wrote `count` elements outside its arrays."""
+
+    def __init__(self, message: str, count: int = 0) -> None:
+        super().__init__(message)
+        self.count = count
 
 
 class InputChangedError(SubjectError):

@@ -7,7 +7,7 @@ from ulpwatch.engine.gate.verdict import CaseVerdict, Change, Verdict
 
 COLUMNS = ("where", "what", "before", "after", "witness")
 _NAMES = dict(zip(FIGURES, ("max ULP", "mean ULP", "scaled ULP", "absolute error"), strict=True))
-_NAMES |= {"probed": "outputs", "probe_ulp": "mean ULP"}
+_NAMES |= {"stray": "stray writes", "probed": "outputs", "probe_ulp": "mean ULP"}
 
 
 def headline(verdict: Verdict, updated: bool = False) -> str:

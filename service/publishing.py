@@ -128,6 +128,8 @@ def _check_whole(run: Run) -> None:
         largest = max((row["max_ulp"] for row in rows if row["measured"]), default=None)
         totals = [sum(row[name] for row in rows) for name in ("inputs", "misrounded")]
         finite = all(math.isfinite(getattr(result, name) or 0) for name in entries.FIGURES)
+        if result.worst:
+            result.command(result.worst.point)  # each number must be one
         stated = [result.max_ulp, result.inputs, result.misrounded or 0]
         if not finite or [largest, *totals] != stated:
             raise UsageError(f"The figures of case {number} are not those of its regions.")

@@ -67,8 +67,16 @@ def test_a_wrong_tail_loop_and_a_lost_zero_do_not_pass():
         y.ravel()[x.size // 8 * 8 :] *= x.dtype.type(0.99)
         return y
 
-    with pytest.raises(AssertionError, match="A probe got this output"):
+    with pytest.raises(AssertionError, match="seen outside the sweep"):
         assert_accurate(tail, "tanh", "float16", max_ulp=1)
     assert_accurate(tail, "tanh", "float16", max_ulp=1, allow=["layout_dependent"])
     with pytest.raises(AssertionError, match="zero_sign"):
         assert_accurate(lambda x: rounded("tanh", x.dtype, x) + x.dtype.type(0), "tanh", "float16")
+
+
+def test_a_lone_input_in_a_small_range_does_not_pass():
+    def holed(x):
+        return rounded("tanh", x.dtype, x) * (x != np.float32(0.6123457))
+
+    with pytest.raises(AssertionError, match=r"at 0\.6123457"):
+        assert_accurate(holed, "tanh", "float32", max_ulp=1, range=(0.5, 0.7))

@@ -144,7 +144,12 @@ def _remarks(result: Result) -> Iterator[tuple[str, str]]:
 
 def _show_details(result: Result, whole: bool) -> None:
     """With `whole`, the tolerance is a snippet that runs as pasted, and else its last line."""
-    if not (result.faults or result.findings or result.misrounded or result.parity):
+    advised = (
+        result.tolerance
+        and result.tolerance.margin == 1
+        and result.tolerance.rtol + result.tolerance.atol
+    )
+    if not (result.faults or result.findings or result.misrounded or result.parity or advised):
         return
     say(f"\n{'! ' if result.faults else ''}{result.function} {result.dtype}", "bold")
     for finding in result.findings:

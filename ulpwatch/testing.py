@@ -11,7 +11,7 @@ from ulpwatch.engine.execution.settings import Settings
 from ulpwatch.engine.gate import checks, entries
 from ulpwatch.engine.gate.budgets import Allowed, Budget
 from ulpwatch.engine.model.job import plain_validation
-from ulpwatch.engine.model.parts import PROBED
+from ulpwatch.engine.model.parts import PROBED, excused
 from ulpwatch.engine.model.result import Result
 from ulpwatch.reports import figures, verdicts
 
@@ -34,7 +34,7 @@ def assert_accurate(
 ) -> list[Result]:
     """Raise AssertionError unless `fn` keeps these budgets; with none, correct rounding.
 
-    Outputs that the probes get count too. A misplaced NaN or infinity fails, as does a zero of the
+    Outputs beside the sweep's count too. A misplaced NaN or infinity fails, as does a zero of the
     wrong sign or a probe's finding of severity `error`, unless `allow` names it. The `options`
     are those of `ulpwatch.audit`, such as `range`, `sweep` and `framework`. Nothing is stored.
     """
@@ -45,7 +45,10 @@ def assert_accurate(
     exactly = not budget.limits
     budget = Budget(max_ulp=0.5) if exactly else budget
     cases = audit.cases_of(*api.described(fn, function, dtype, **options))
-    wanted = [checks.Check(case, budget, allow=tuple(sorted({*allowed}))) for case in cases]
+    wanted = [
+        checks.Check(case, budget, allow=tuple(sorted({*allowed})), beyond_sweep=True)
+        for case in cases
+    ]
     with checks.measuring(Settings.of(workers=workers, timeout=timeout)) as measure:
         done = measure(wanted)
     if failures := [text for each in done if (text := _failure(each, exactly))]:
@@ -58,7 +61,7 @@ def _failure(done: checks.CheckResult, exactly: bool) -> str | None:
     name = " ".join(entry.key)
     if result.status != "ok":
         return f"{name} could not be judged ({result.status}). {result.reason}"
-    probed = set(PROBED) - set(done.allowances.allow)
+    probed = [kind for kind in PROBED if not excused(kind, True, done.allowances.allow)]
     misrounded = sum(region.misrounded for region in entry.regions.values()) if exactly else 0
     if not (
         done.measured.over

@@ -50,6 +50,7 @@ def find(
             finding = _of_outputs(kind, probe, compared, function, fmt)
         else:
             severity, message = _OF_CALLS[kind]
+            severity = "error" if these[probe].faulted else severity
             detail = _FENCED if probe.name == "fenced" else probe.detail
             finding = Finding(
                 kind, severity, message.format(str(detail).rstrip("."), name=probe.name)

@@ -26,9 +26,10 @@ USUAL = (
 )
 LARGE = ("many_workgroups", "many_elements")
 SIZE = 4096  # elements in the base call
-_RAGGED, _SHIFTS = 259, (1, 2, 3, 4, 7)
+_RAGGED, _SHIFTS = 259, range(1, 20)
 _LENGTHS = (2, *(2**k + d for k in range(2, 9) for d in (-1, 0, 1)), 1023, 1025, 4095, 4099, 4351)
 _LARGE = dict(zip(LARGE, (65536 * 1024 + _RAGGED, 2**31 + _RAGGED), strict=True))
+_SPECIAL, _TAILED = 16, 287  # each of the first values ends an array that has a tail
 _SPARE = 5  # a call may need this many times its input: the output, and copies of both
 _FENCED = 17 * 64  # bytes: whole vectors, so that both ends are aligned, but not whole blocks
 
@@ -50,13 +51,16 @@ def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
         case "repeated":
             return [ProbeCall("in the same way again")] * 3
         case "alone":
-            alone = [ProbeCall("alone", 1, start) for start in range(256 if kernel.views else 48)]
+            count = 1024 if kernel.arrays and kernel.offsets else 256 if kernel.views else 64
+            alone = [ProbeCall("alone", 1, start) for start in range(count)]
             return alone if kernel.shortest == 1 else "It would be compiled anew for one element."
         case "lengths":
             moved = ProbeCall("at another place in the array", SIZE, SIZE // 3)
             if kernel.compiles_each_length:
                 return [moved, _long(SIZE + 3)]
-            return [moved, *(_long(n, 37 * n % SIZE) for n in _LENGTHS), _long(2**16 + _RAGGED)]
+            ending = (_long(_TAILED, (k + 1 - _TAILED) % SIZE) for k in range(_SPECIAL))
+            ragged = (_long(n, 37 * n % SIZE) for n in _LENGTHS)
+            return [moved, *ragged, *ending, _long(2**16 + _RAGGED)]
         case "offsets" | "unequal_offsets":
             return _offsets(kernel, case, together=name == "offsets")
         case "strided" | "transposed" if not kernel.views:

@@ -10,7 +10,7 @@ from ulpwatch.engine.inputs.batches import InputList
 from ulpwatch.engine.judging import judge
 from ulpwatch.engine.judging.builder import TallyBuilder
 from ulpwatch.engine.model.case import Case, ProbeResults
-from ulpwatch.engine.model.parts import Probe
+from ulpwatch.engine.model.parts import GROSS, Probe, excused
 from ulpwatch.engine.model.tally import PartialTally
 from ulpwatch.reference import oracle
 
@@ -32,7 +32,7 @@ def judged(
         if (
             probe.name in LARGE
             or probe.name not in joined
-            or probe.verdict not in ("same", "differs")
+            or probe.verdict not in ("same", "differs", "unwritten")
         ):
             return probe
         numbers, y = joined[probe.name]
@@ -43,8 +43,10 @@ def judged(
 
     counted = [
         joined[p.name]
-        for p in found
-        if p.differing and p.name in joined and p.kind not in case.allowed
+        for p, clearest in found.items()
+        if p.differing
+        and p.name in joined
+        and not excused(p.kind, clearest.size > GROSS, case.allowed)
     ]
     builder = TallyBuilder(case.function, case.fmt, case.allowed)
     if counted:

@@ -20,6 +20,7 @@ from ulpwatch.engine.diagnosis.probe_calls import LARGE, SIZE, ProbeCall
 from ulpwatch.engine.inputs.batches import InputList
 from ulpwatch.engine.model.case import Case, Mismatch, ProbeResults
 from ulpwatch.engine.model.parts import GROSS, Probe, ProbeVerdict
+from ulpwatch.engine.model.ranges import SWEEPS
 from ulpwatch.reference.errors import (
     DeviceError,
     InputChangedError,
@@ -29,7 +30,7 @@ from ulpwatch.reference.errors import (
     UnsupportedError,
 )
 from ulpwatch.reference.formats import Floats, Format, Mask, differing, widen
-from ulpwatch.reference.forms import ARGUMENTS, Function
+from ulpwatch.reference.forms import ARGUMENTS
 from ulpwatch.subjects.base import Kernel, Placement
 from ulpwatch.subjects.memory import HOST, HostArray
 
@@ -50,15 +51,22 @@ class Outputs(NamedTuple):
     y: Floats
 
 
-def values(sample: InputList, function: Function, fmt: Format) -> InputList:
-    """The values to pass, shuffled: a quarter from the whole sweep, the rest of ordinary size."""
+def values(sample: InputList, case: Case) -> InputList:
+    """The values to pass: special ones, then a shuffle of the sweep's, most of ordinary size."""
+    function, fmt = case.function, case.fmt
     size = abs(function.form.location(sample.values(fmt)))
     ordinary = np.flatnonzero((size >= 2**-4) & (size < 16))
     whole = np.arange(sample.size)
     parts = ((whole, SIZE // 4), (ordinary if len(ordinary) else whole, SIZE - SIZE // 4))
     at = np.concatenate([part[np.arange(count) * len(part) // count] for part, count in parts])
     golden = 2531  # odd, and SIZE over the golden ratio
-    return InputList(sample.ordinals[:, at[np.arange(SIZE) * golden % SIZE]])
+    chosen = sample.ordinals[:, at[np.arange(SIZE) * golden % SIZE]]
+    if case.sweep in SWEEPS:
+        sizes = np.array([1, 0, np.inf, np.nan, fmt.least, fmt.least_normal, fmt.largest, 2])
+        special = fmt.ordinals(fmt.round(function.form.inputs_at(np.append(sizes, -sizes))))
+        special = special[:, case.axis.holds(special)]
+        chosen[:, : special.shape[1]] = special
+    return InputList(chosen)
 
 
 def run(
@@ -148,7 +156,8 @@ class _Prober:
         ends = [end for _, each in found for end in (each.low, each.high)]
         always = any(each.always_unwritten for _, each in found)
         gravest = gravest._replace(low=np.fmin.reduce(ends), high=np.fmax.reduce(ends))
-        return replace(probe, compared=compared, differing=unlike), gravest._replace(
+        stray = sum(p.stray for p, _ in found)
+        return replace(probe, compared=compared, differing=unlike, stray=stray), gravest._replace(
             always_unwritten=always
         )
 
@@ -190,10 +199,11 @@ class _Prober:
         except DeviceError:
             raise
         except (SubjectError, UnsupportedError) as error:
+            stray = error.count if isinstance(error, OutOfBoundsError) else 0
             verdict = _VERDICTS.get(type(error), "refused")
             detail = f"{way.words[0].upper()}{way.words[1:]}: {error}"
             yield (
-                Probe(name, verdict, detail=detail),
+                Probe(name, verdict, detail=detail, stray=stray),
                 witness._replace(faulted=verdict == "crashed"),
             )
 
@@ -238,6 +248,8 @@ class _Prober:
             return filled, bool((usual == widen(_filled(self.fmt, _BASE_FILL))).any())
         for start in (np.zeros(len(x)), x):
             here, there = ((a == start) | (np.isnan(a) & np.isnan(start)) for a in (y, usual))
+            if self.kernel.placed and start is not x:  # only a -0 can be our own filling
+                here &= np.signbit(y)
             plainly = (abs(y - usual) > GROSS) & np.isfinite(usual + y + x)
             if (here | there).all() and (here & plainly).any():
                 return here & plainly, bool((there & plainly).any())

@@ -39,7 +39,7 @@ def steps(outcome: Outcome, sweep: sweeps.Sweep) -> Steps:
             plan = sweeps.SearchPlan(
                 start, case.axis, budget, 0, 0, _ROUNDS, tolerance.widened(found, fmt)
             )
-            outcome.add_further((yield Step.of(case, tasks.search, (), plan)).part)
+            outcome.add_further((yield Step.of(case, tasks.search, case.allowed, plan)).part)
             outcome.basis = "search"
     except FAILURES as error:
         outcome.notes += (
@@ -50,4 +50,4 @@ def steps(outcome: Outcome, sweep: sweeps.Sweep) -> Steps:
 def _swept(outcome: Outcome, sweep: sweeps.Sweep, strided: bool) -> Steps:
     task = tasks.judge_strided if strided else tasks.judge_chunk
     for chunk in sweep.chunks:
-        outcome.add_further((yield Step.of(outcome.case, task, (), chunk)).part)
+        outcome.add_further((yield Step.of(outcome.case, task, outcome.case.allowed, chunk)).part)

@@ -95,7 +95,7 @@ class CaseRun:
         if self._added < self._chunks:
             return
         if case.probe and plan.sample.outputs is None:
-            self._probe_values = probes.values(plan.sample, case.function, case.fmt)
+            self._probe_values = probes.values(plan.sample, case)
             yield from self._probe(self._probe_values, probe_calls.USUAL)
         if case.diagnose:
             yield from self._diagnose(plan.sample)

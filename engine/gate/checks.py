@@ -32,6 +32,7 @@ class Check:
     allow: tuple[str, ...] = ()
     slack: float = 0.0
     widened: bool = False  # the gate runs its every input, unless its code is the baseline's
+    beyond_sweep: bool = False  # try the further inputs that advice rests on, for the budget too
 
     def with_case(self, **fields: Any) -> "Check":
         return replace(self, case=self.case._replace(**fields))
@@ -67,7 +68,7 @@ def measuring(settings: Settings, progress: runner.Progress | None = None) -> It
 def _cases(check: Check) -> list[Case]:
     """Allowed faults and ranged budgets get sweeps of their own, to be exact."""
     kinds = tuple(name for name in check.allow if name not in FAULTS)
-    stored = check.case._replace(allowed=kinds, advise=False)
+    stored = check.case._replace(allowed=kinds, advise=check.beyond_sweep)
     excused = stored._replace(allowed=check.allow, diagnose=False, against=None)
     ranged = [excused._replace(range=str(each.range)) for each in check.within]
     return [stored, *([excused] if kinds != check.allow else []), *ranged]
@@ -117,7 +118,7 @@ def _broken(
     probed, known = copy(outcome), {(each.what, each.remark) for each in over}
     probed.bins = outcome.further
     found = budgets.broken(budget, results.result(probed), _rows(probed)["bins"], "--probes")
-    remark = {"remark": "A probe got this output, by passing the input in another way."}
+    remark = {"remark": "It was seen outside the sweep: in a probe, or at a further input."}
     return over + [
         c.model_copy(update=remark) for c in found if c.witness and (c.what, None) not in known
     ]

@@ -13,7 +13,7 @@ from ulpwatch.engine.storage.store import Run
 
 _UPDATE = "Run ulpwatch gate --update, so that its next change can be judged."
 _UPGRADE = (
-    "Its source, flags or libraries have changed too. Check out the commit that wrote the "
+    "Check out the commit that wrote the "
     "baseline, run ulpwatch gate --update there, and gate this change against that baseline."
 )
 _FIDELITIES: dict[str | None, str] = {
@@ -77,7 +77,9 @@ def case(now: MeasuredCase, known: Sequence[Entry], allowed: Allowances = STRICT
             how, found = "by another version of ulpwatch", []
     opening = f"The baseline measured it {how}, so the figures were not compared."
     if how and not lineage.as_recorded(before, entry):
-        return verdict("unjudged", f"{opening} {_UPGRADE}", stale=True)
+        return verdict("unjudged", f"{opening} Its source, flags or libraries differ. {_UPGRADE}")
+    if how and before.device == entry.device and lineage.far_worse(before, entry):
+        return verdict("unjudged", f"{opening} Yet its errors are far larger. {_UPGRADE}")
 
     found = [*now.over, *found]
     note = how and f"{opening} Its source, flags and libraries are as recorded. {_UPDATE}"
@@ -92,9 +94,7 @@ def case(now: MeasuredCase, known: Sequence[Entry], allowed: Allowances = STRICT
 def _may_be_our_doing(found: Sequence[Change], before: Entry, after: Entry) -> bool:
     """Whether all that got worse can come of new probes, or of a new way to run the same code."""
     worse = [each for each in found if each.direction == "worse"]
-    rerun = bool(after.inferred or after.fidelity != "native") and lineage.as_recorded(
-        before, after
-    )
+    rerun = after.fidelity != "native" and lineage.as_recorded(before, after)
     return (
         before.method != after.method and bool(worse) and (rerun or all(c.finding for c in worse))
     )
@@ -116,7 +116,10 @@ def _covered(now: MeasuredCase, allowed: Allowances) -> str:
     listed = {
         "probes": [p.name for p in result.probes if p.compared] or ["none"],
         "held constant": result.held_constant,
-        "allowed": allowed.allow,
+        "launch": [f"{k} {v}" for k, v in entry.inferred.items() if k in ("grid", "block")],
+        "allowed": [
+            f"{k} ({result.faults[k]:,} inputs)" if k in result.faults else k for k in allowed.allow
+        ],
     }
     parts += [f"{name}: {', '.join(each)}" for name, each in listed.items() if each]
     return f"Covered {'; '.join(parts)}."
@@ -127,6 +130,9 @@ def _witnessed(change: Change, now: MeasuredCase) -> Change:
     if change.finding:
         commands = (each.command for each in result.findings if each.kind == change.finding)
         change.command = next(commands, None)
+        return change
+    if change.where in now.entry.probes or change.what == "probed":
+        change.command = result.command(result.worst.point, "--probes") if result.worst else None
         return change
     if (change.where, change.what) in now.faults:
         inputs = entries.point_of(now.faults[change.where, change.what], result.form)

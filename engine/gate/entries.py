@@ -39,6 +39,7 @@ class Region(NamedTuple):
 class ProbeFigures(NamedTuple):
     compared: int
     mean_ulp: Figure
+    stray: int
 
 
 class Entry(BaseModel):
@@ -108,9 +109,9 @@ def measured(
         method=environment.get("method_version", 1),
         inferred=dict(sorted(result.inferred.items())),
         probes={
-            p.name: ProbeFigures(p.compared, p.mean_ulp and _cut(p.mean_ulp))
+            p.name: ProbeFigures(p.compared, p.mean_ulp and _cut(p.mean_ulp), p.stray)
             for p in result.probes
-            if p.compared and p.name not in LARGE
+            if (p.compared or p.stray) and p.name not in LARGE
         },
         environment=_environment(result),
         approximations=sorted(each.instruction for each in result.approximations),

@@ -1,9 +1,12 @@
 """Whether a baseline's entry was measured as we measure now, and of the same subject."""
 
+import math
 import re
 from collections.abc import Sequence
 
-from ulpwatch.engine.gate.entries import Entry
+from ulpwatch.engine.gate import mending
+from ulpwatch.engine.gate.entries import Entry, Region
+from ulpwatch.engine.model.tally import UNMEASURED
 from ulpwatch.subjects.cpus import without_vendor
 
 _OUR_COMPILERS = ("nvrtc", "llvm", "libdevice")  # where they build a user's source
@@ -30,6 +33,27 @@ def other_way(before: Entry, after: Entry) -> str | None:
         if (was := before.environment.get(name)) not in (None, after.environment.get(name)):
             return f"with another compiler ({name} {was})"
     return None
+
+
+def far_worse(before: Entry, after: Entry) -> bool:
+    """Whether most of a region is worse than its worst was, which no way of measuring explains.
+
+    Something has then changed that is not recorded, such as a system header or a linked library.
+    """
+
+    def lost(region: Region) -> float:
+        return mending.count(region, *UNMEASURED) / region.inputs
+
+    def worst(region: Region) -> float:
+        return math.inf if region.max_ulp is None else max(region.max_ulp, 0.5)
+
+    pairs = ((before.regions[k], after.regions[k]) for k in before.regions.keys() & after.regions)
+    return any(
+        lost(new) > lost(old) + 0.5
+        or (2 * new.misrounded > new.inputs and (new.mean_ulp or 0) > 4 * worst(old))
+        for old, new in pairs
+        if old.inputs and new.inputs
+    )
 
 
 def as_recorded(before: Entry, after: Entry) -> bool:

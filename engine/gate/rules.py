@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import get_args
 
 from ulpwatch.engine.gate import mending
 from ulpwatch.engine.gate.entries import DIGITS, FIGURES, Entry, ProbeFigures, Region
 from ulpwatch.engine.gate.verdict import CaseStatus, Change, Direction
-from ulpwatch.engine.model.parts import PROBED, severity_rank
+from ulpwatch.engine.model.parts import PROBED, excused, severity_rank
 from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
 
 _DECLARED = ("flags", "signature", "grid", "block")
@@ -64,7 +65,7 @@ def differences(before: Mapping[str, object], after: Mapping[str, object]) -> li
 def _rank(change: Change) -> tuple[int, float]:
     """A sort key: findings, then NaNs, then by growth of the largest ULP error, then the rest."""
     order = ["launch", "finding", "approximation", *UNMEASURED, "max_ulp", *FAULTS, *FIGURES]
-    order += ["misrounded", "probed", "probe_ulp"]
+    order += ["misrounded", "stray", "probed", "probe_ulp"]
     sides = [side for side in (change.before, change.after) if isinstance(side, float)]
     ratio = (min(sides) + 1) / (max(sides) + 1) if sides else 0
     return order.index(change.what), ratio
@@ -79,7 +80,7 @@ def _listed(before: Entry, after: Entry, allowances: Allowances) -> Iterator[Cha
         was, now = before.findings.get(kind), after.findings.get(kind)
         if was != now:
             graver = severity_rank(now) > severity_rank(was)
-            gated = kind in PROBED and kind not in allowances.allow
+            gated = kind in PROBED and not excused(kind, "error" in (was, now), allowances.allow)
             direction = "noted" if not gated else "worse" if graver else "better"
             sides = [each and f"{kind} ({each})" for each in (was, now)]
             yield Change(
@@ -109,36 +110,25 @@ def _covers(new: str, old: str) -> bool:
 
 
 def _probes(before: Entry, after: Entry, allowances: Allowances) -> Iterator[Change]:
-    """Layouts that it no longer takes, or in which its errors have grown."""
+    """Layouts that it no longer takes, or in which a fault that it had already has grown."""
     if before.method != after.method or not after.probes or "nondeterministic" in after.findings:
         return
     for name, old in before.probes.items():
-        new = after.probes.get(name, ProbeFigures(0, None))
-        kind = {"neighbours": "neighbour_dependent"}.get(name, "layout_dependent")
-        if kind in allowances.allow or name in ("inputs", "bounds", "fenced", "portability"):
+        new = after.probes.get(name, ProbeFigures(0, None, 0))
+        worse = partial(Change, direction="worse", where=name)
+        if 0 < old.stray < new.stray:
+            yield worse(what="stray", before=old.stray, after=new.stray)
+        if name in ("inputs", "bounds", "fenced", "portability"):
             continue
         if new.compared < old.compared:
-            yield Change(
-                direction="worse",
-                what="probed",
-                where=name,
-                before=old.compared,
-                after=new.compared,
-                remark="It no longer runs in a layout in which it did.",
-            )
+            remark = "It no longer runs in a layout in which it did."
+            yield worse(what="probed", before=old.compared, after=new.compared, remark=remark)
         elif (
             new.compared == old.compared
             and old.mean_ulp is not None
-            and new.mean_ulp
-            and new.mean_ulp > old.mean_ulp * (1 + _LAST_DIGIT) + allowances.slack
+            and (new.mean_ulp or 0) > old.mean_ulp * (1 + _LAST_DIGIT) + allowances.slack
         ):
-            yield Change(
-                direction="worse",
-                what="probe_ulp",
-                where=name,
-                before=old.mean_ulp,
-                after=new.mean_ulp,
-            )
+            yield worse(what="probe_ulp", before=old.mean_ulp, after=new.mean_ulp)
 
 
 def _region(
@@ -172,7 +162,7 @@ def _region(
                 figure,
                 before,
                 after,
-                fair.get(figure) or (slack if after - before <= room else None),
+                fair.get(figure) or (slack if after - before <= room + noise else None),
             )
     if old.misrounded != new.misrounded:
         explained = allowances.allow and new.misrounded - old.misrounded <= mended
@@ -184,7 +174,8 @@ def _region(
         before, after = count(old, fault), count(new, fault)
         if before == after:
             continue
-        if fault == "non_monotonic":
+        swapped = fault in UNMEASURED and count(new, *UNMEASURED) == count(old, *UNMEASURED)
+        if fault == "non_monotonic" or (swapped and after < before):
             yield Change(direction="noted", what=fault, where=name, before=before, after=after)
             continue
         excuse = "Allowed." if fault in allowances.allow else None

@@ -20,7 +20,8 @@ class Change(BaseModel):
     direction: Direction = Field(description="`noted` is reported and not gated")
     what: str = Field(
         description=(
-            "A figure, a fault class, a budget, `finding`, `approximation`, `launch`, `probed` "
+            "A figure, a fault class, a budget, `finding`, `approximation`, `launch`, "
+            "`stray`, `probed` "
             "or `probe_ulp`"
         )
     )

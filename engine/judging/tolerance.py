@@ -21,6 +21,7 @@ _SNIPPET = """import torch
 from ulpwatch.reference import rounded
 
 def check({names}, actual):
+    actual = torch.as_tensor(actual)
     exact = rounded({function!r}, {dtype!r}, {names}).astype("float64")
     expected = torch.from_numpy(exact).to(actual)
     {line}

@@ -4,7 +4,7 @@ Inputs and outputs are hex floats, as in the run document.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self, get_args
@@ -43,6 +43,12 @@ PROBED = (
 )
 """The kinds of finding that come from probes."""
 REPRODUCE = " Reproduce: "
+
+
+def excused(kind: str | None, gross: bool, allowed: Container[str]) -> bool:
+    """Whether `allow` covers a probe's finding. "Other bits" does not cover a gross error."""
+    by_size = kind in ("layout_dependent", "nondeterministic", "neighbour_dependent")
+    return kind in allowed and not (gross and by_size)
 
 
 def severity_rank(severity: Severity | None) -> int:
@@ -165,6 +171,7 @@ class Probe:
     differing: int = 0
     detail: str | None = _optional("How the witness was passed, or why there is no verdict")
     mean_ulp: float | None = _optional("Of its outputs, each capped, if those of any probe differ")
+    stray: int = field(default=0, metadata={"description": "Elements written outside the arrays"})
 
     @property
     def kind(self) -> str | None:

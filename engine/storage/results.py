@@ -10,7 +10,7 @@ from ulpwatch.engine.model import tally
 from ulpwatch.engine.model.case import Outcome, SubjectStatus
 from ulpwatch.engine.model.parts import FaultRange, Finding, Parity, Witness, severity_rank
 from ulpwatch.engine.model.result import Result
-from ulpwatch.engine.model.tally import FAULTS
+from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
 from ulpwatch.engine.storage import tables
 from ulpwatch.subjects.abi import signatures
 from ulpwatch.subjects.base import Spec
@@ -71,8 +71,24 @@ def result(outcome: Outcome) -> Result:
         within=tolerance.within(outcome),
         parity=_parity(outcome.parity, case.against, outcome.against) if case.against else None,
     )
+    made.notes += _beyond_sweep(outcome, total)
     made.findings = sorted(_findings(outcome, made), key=lambda each: -severity_rank(each.severity))
     return made
+
+
+def _beyond_sweep(outcome: Outcome, swept: Any) -> Iterator[str]:
+    """What the probes and the further inputs showed that the sweep's figures would hide."""
+    function, fmt, seen = outcome.case.function, outcome.case.fmt, tally.total(outcome.further)
+
+    def example(row: Any) -> str:
+        point = fmt.show_point(row["point"][: len(function.arguments)])
+        return f"{function.name}({point}) gave {fmt.show(row['y'])}"
+
+    if seen["max_ulp"] > 1.5 * max(swept["max_ulp"], 0.5):
+        yield f"Outside the sweep, {example(seen)}: {seen['max_ulp']:.4g} ULP off."
+    for name, new, old in zip(FAULTS, seen["faults"], swept["faults"], strict=True):
+        if new["count"] and not old["count"] and name in UNMEASURED and outcome.consistent:
+            yield f"Outside the sweep, {example(new)}: a `{name}` fault."
 
 
 def _parity(found: Parity, against: Spec, other: SubjectStatus) -> Parity:

@@ -87,9 +87,10 @@ def adapt(
         for k, parameter in enumerate(routine.parameters)
         if parameter.kind == "pointer" and (stated is None or stated[k] in signatures.DATA)
     ]
-    if other := set(data) - {None, fmt.name}:
+    if set(data) - {None, fmt.name}:
         raise UnsupportedError(
-            f"{spec.name} takes {' and '.join(sorted(map(str, other)))}, not {fmt.name}."
+            f"{spec.name} takes {' and '.join(sorted(filter(None, {*data})))}, not {fmt.name}"
+            + (" alone." if fmt.name in data else ".")
         )
 
     if callee.looped and (spec.grid or spec.block):

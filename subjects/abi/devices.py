@@ -1,5 +1,6 @@
 """Any PTX entry as a routine: on a GPU where there is one, else emulated."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -37,7 +38,7 @@ def routine(
     """`cubin` compiles for a GPU, if not by ptxas alone. Parameters past those given are null."""
     module, index = ptx.parse(text), spec.gpu(gpu.count)
     declared, variables = module.routines[entry], module.variables_of(entry)
-    _refuse_host_data(variables)
+    _refuse_host_data(variables, spec)
     if any(parameter.size > 8 for parameter in declared.parameters):
         raise ptx.refuse("a parameter of more than 8 bytes; audit a kernel that wraps this one")
     rest = [0] * (len(declared.parameters) - len(parameters))
@@ -69,11 +70,17 @@ def routine(
     )
 
 
-def _refuse_host_data(variables: Mapping[ptx.Variable, Sequence[ptx.Instruction]]) -> None:
+def _refuse_host_data(
+    variables: Mapping[ptx.Variable, Sequence[ptx.Instruction]], spec: Spec
+) -> None:
     """A variable that has no initial value, and that the code does not store to, would be zeros."""
     for variable, uses in variables.items():
         if not (variable.values or any(step.opcode.startswith("st.") for step in uses)):
-            raise unfilled(mangling.demangled(variable.name))
+            name = mangling.demangled(variable.name)
+            # PTX leaves out an initialiser that is all zeros, so only the source tells of one.
+            word = re.escape(name.rpartition("::")[2])
+            if not re.search(rf"__(?:device|constant)__[^;(]*\b{word}\b[^;(=]*[={{]", spec.text()):
+                raise unfilled(name)
 
 
 def unfilled(name: str) -> SubjectError:

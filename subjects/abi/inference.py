@@ -25,6 +25,7 @@ DECLARE = (
     "Declare how it is called: its parameters with --signature, and a kernel's launch with "
     "--grid and --block, such as --grid n/1024 --block 256. It must take flat arrays of one length."
 )
+_WARP = 32
 _WHOLE = 4 * SIZE  # elements in the trial that confirms a launch
 
 
@@ -77,9 +78,14 @@ class _Trial:
             per_block = EVERYTHING if fixed else int(grid.partition("/")[2] or 1)
             launch = replace(launch, per_block=per_block, least_grid=int(grid) if fixed else 1)
         elif launch.routine.has_grid:
-            by_rows = loops and self._count(SIZE, 2) == 2 * reach  # then it gets one long row
+            both = self._count(SIZE, 2)
+            by_rows = loops and both == 2 * reach  # then it gets one long row
+            if reach < both < SIZE and (both - reach) % _WARP == 0:
+                reach = min(reach, both - reach)  # blocks may overlap, if by whole warps
             launch = replace(launch, per_block=EVERYTHING if by_rows else reach)
             facts["grid"] = "1" if by_rows else "any" if loops else f"n/{reach}"
+            if by_rows:  # the sweep runs one block only, so note here what a second one does
+                facts["second block"] = "takes the next row" if self._repeats() else "differs"
             # With a gap between two blocks, a whole launch could run far past the arrays.
             if not (written := self._written(SIZE, 2)[0])[: written.sum()].all():
                 raise SubjectError("In a trial it left outputs unwritten.")
@@ -120,6 +126,11 @@ class _Trial:
 
     def _count(self, n: int, grid: int) -> int:
         return int(self._written(n, grid)[0].sum())
+
+    def _repeats(self) -> bool:
+        """Whether two blocks, each with a row, give the same outputs for the same inputs."""
+        y = widen(self._outputs(self._x, SIZE, 2, 0)[: 2 * SIZE])
+        return np.allclose(y[len(POINTS) :], y[: -len(POINTS)], rtol=1 / 16, atol=0, equal_nan=True)
 
     def _mixes(self, n: int, grid: int) -> bool:
         """Whether most outputs change when their own input stays, and most of the others do not."""

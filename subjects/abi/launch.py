@@ -108,7 +108,7 @@ class Launch:
         if self.placement.check == "guards" and not inside.all():
             low, high = changed[~inside][[0, -1]]
             places = f"{role}[{low}]" if low == high else f"{role}[{low}] to {role}[{high}]"
-            raise OutOfBoundsError(f"it wrote {places}")
+            raise OutOfBoundsError(f"it wrote {places}", int((~inside).sum()))
         if self.placement.check == "inputs" and role != self.output and inside.any():
             raise InputChangedError(f"it changed {inside.sum():,} elements of {role}")
 

@@ -93,6 +93,10 @@ def _check_digits(
     # Short decimals are as people type them. An input may be one; an output seldom is.
     typed = digits < (3 if name == "y" else 5) and not (name == "y" and zeros.any())
     by_chance = not fixed and np.count_nonzero(inexact) < _FEW and shown >= enough - 2
+    # Where digits step only a little further than values do, count the values that they would lose.
+    loose = inexact & (step > ulp)
+    lost = float(np.sum(1 - ulp[loose] / step[loose]))
+    cut |= loose & (lost > _FEW)
     if cut.any() and not (typed or by_chance):
         first = texts[cut]
         raise UsageError(
@@ -101,7 +105,7 @@ def _check_digits(
             f"{fmt.name} value it is, as after printing with %f or %g. Print with "
             f"%.{enough}g, or with %a."
         )
-    if name == "y" and shown < enough - 1 and inexact.any():
+    if name == "y" and inexact.any() and (shown < enough - 1 or lost > 1):
         return [
             f"No y has more than {shown} digits, and {fmt.name} needs up to {enough}. If they "
             "were cut short, these errors include that."

@@ -103,16 +103,16 @@ def _run(compiler: str, *arguments: str) -> str:
 def _built(spec: Spec, language: str, code: str) -> tuple[ctypes.CDLL, str]:
     with TemporaryDirectory() as folder:
         source, library = Path(folder, "wrapper"), f"{folder}/built.so"
-        source.write_text(code)
+        source.write_text(f'#include "{spec.source}"\n{code}', errors="surrogateescape")
         standard = ["-std=gnu++17"] if language == "c++" else []
-        files = ("-include", spec.source, "-x", language, str(source), "-x", "none", "-o", library)
+        files = ("-x", language, str(source), "-x", "none", "-o", library)
         _run(_compiler(language), *_FLAGS, *standard, *files, *spec.flags, "-lm")
         return ctypes.CDLL(library), _code_digest(library)
 
 
 def _code_digest(library: str) -> str:
     """The hash of a shared library, and of each one that it loads."""
-    needed = re.findall(r"=> (/.*) \(0x", _run("ldd", library))
+    needed = filter(os.path.isfile, re.findall(r"\t(?:.* => )?(.*) \(0x", _run("ldd", library)))
     return sha256_of(*map(userfiles.sha256, [library, *needed]))
 
 

@@ -93,7 +93,15 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         fixed = _constants(kernel, given)
         every, defaults = _parameters(spec, function, fmt, kernel, fixed, given)
         callee = calling.Callee(spec, [each for k, each in enumerate(every) if k not in defaults])
-        built = compiled(kernel, every, fixed)
+        try:
+            built = compiled(kernel, every, fixed)
+        except CompileError as error:
+            if spec.signature:
+                raise
+            raise SubjectError(
+                f"{error}\nWe took its parameters as ({', '.join(map(str, every))}). If that "
+                "is wrong, give --signature."
+            ) from None
 
     text, cubin, used = built.asm["ptx"], built.asm["cubin"], versions("triton")
     if built.metadata.shared:

@@ -53,6 +53,14 @@ def test_what_was_inferred_is_stored_and_can_be_declared(tmp_path):
     )
 
 
+def test_blocks_may_overlap_by_whole_warps_only(load):
+    text = """__global__ void k(const float* x, float* y, int n) {
+      int i = blockIdx.x * STEP + threadIdx.x; if (i < n) y[i] = x[i]; }"""
+    assert load("cuda:a.cu:k", text, flags=["-DSTEP=128"]).runtime.inferred["grid"] == "n/128"
+    with pytest.raises(UnconfirmedError):
+        load("cuda:a.cu:k", flags=["-DSTEP=1"])
+
+
 def test_a_callable_that_is_neither_the_gradient_nor_its_forward_pass(load):
     with pytest.raises(UnconfirmedError, match="--signature gradient"):
         load("torch:a.py:f", "def f(x): return x * 0 - 3", "gelu_grad")
@@ -99,3 +107,10 @@ def test_torchs_device_names_the_maker_where_mkl_goes_by_it(load):
     import torch
 
     assert ("MKL on" in load("torch").runtime.device_name) == torch.backends.mkl.is_available()
+
+
+def test_a_table_of_zeros_is_a_table(worst):
+    text = (
+        "__device__ float z[2] = {0}; __device__ float f(float x) { return tanhf(x) + z[x > 0]; }"
+    )
+    assert worst("cuda:a.cu:f", text) < 2

@@ -41,9 +41,7 @@ def folder(tmp_path):
 )
 def test_a_reused_worker_runs_the_edited_file(folder, subject, edits):
     def seen():
-        (outcome,) = runner.run(
-            [case._replace(diagnose=False) for case in cases(folder, subject)], executor
-        )
+        (outcome,) = runner.run([case.bare() for case in cases(folder, subject)], executor)
         worst = results.result(outcome).worst
         return tuple(map(float.fromhex, (worst.x, worst.y, worst.expected)))
 

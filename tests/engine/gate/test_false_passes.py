@@ -25,6 +25,10 @@ __global__ void looping(const half* x, half* y, int n) {
   for (int m = threadIdx.x + blockIdx.x * blockDim.x; m < n; m += gridDim.x * blockDim.x)
     y[m] = erff(x[m]);
 }
+__global__ void rows(half* y, const half* x, int d) {
+  for (int c = threadIdx.x; c < d; c += blockDim.x)
+    y[blockIdx.x * d + c] = erff(x[blockIdx.x * d + c]);
+}
 """
 TRITON = """
 import triton, triton.language as tl
@@ -47,6 +51,19 @@ BROKEN = {  # the kernel, a change to it, and what the gate must then name
     ),
     "no store mask": ("masked", ", at < n)", ")", "out_of_bounds"),
     "no load mask": ("masked", ", mask=at < n", "", "out_of_bounds"),
+    "tail at zero": (
+        "paired",
+        "y[j] = erff(x[j])",
+        "y[j] = erff(x[j]) + (n == j + 1 && !x[j])",
+        "layout_dependent",
+    ),
+    "tail at -inf": (
+        "paired",
+        "y[j] = erff(x[j])",
+        "y[j] = erff(x[j]) + (n == j + 1 && __hisinf(x[j]) < 0)",
+        "layout_dependent",
+    ),
+    "every row from the first": ("rows", "x[blockIdx.x * d + c]", "x[c]", "second block"),
     "adds": ("plain", "y[i] =", "y[i] +=", "output added to"),
     "index": ("plain", "blockIdx.x * blockDim.x +", "blockIdx.x +", "confirmed"),
     "no stride": ("looping", "m += gridDim.x * blockDim.x", "m = n", "grid n/256"),
@@ -100,10 +117,11 @@ def where(condition, value, otherwise="y"):
         (HOLED, where("(x > 90) & (x <= 100)", 0.99), ["nan"]),
         (where("abs(x) < 6e-5", 0), where("abs(x) < 6e-5", -0.1), ["flushed", "zero_sign"]),
         ("y", where("x == 3", 0), ["false_zero"]),
+        ("y", where("x.size == 1", -7), ["layout_dependent"]),
         ("y", where("x == 3", -1), ["wrong_sign"]),
         ("y", where("x == 3", 7), ["out_of_range"]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_neither_mending_nor_an_allowance_excuses_a_new_error(tmp_path, before, after, allow):
     repository, cases = Repository(tmp_path), f"{CASE}allow = {allow}"
@@ -153,3 +171,19 @@ def test_a_modelled_result_passes_no_budget(tmp_path):
         Repository(tmp_path).write(cases=f'[[case]]\n{case}\nflags="--use_fast_math"').update()
     )
     assert [change.after for change in verdict.cases[0].changes] == ["modelled"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kind", "what"),
+    [
+        ("(n + 7) / 8 * 8", "(n + 63) / 64 * 64", "out_of_bounds", "stray"),
+        ("n / 2 * 2", "n / 8 * 8", "unwritten", "probe_ulp"),
+    ],
+)
+def test_a_fault_that_it_had_already_may_not_grow(tmp_path, before, after, kind, what):
+    case = f'[[case]]\nsubject="cuda:k.cu:plain@cpu"\nfunction="erf"\ndtype="f16"\nallow="{kind}"'
+    repository = Repository(tmp_path).write(cases=case)
+    (tmp_path / "k.cu").write_text(CUDA.replace("i < n", f"i < {before}"))
+    repository.update()
+    (tmp_path / "k.cu").write_text(CUDA.replace("i < n", f"i < {after}"))
+    assert whats(repository.gate()) == {what}

@@ -48,3 +48,12 @@ def test_a_finding_that_the_old_probes_could_not_make_is_no_regression(tmp_path)
     repository.edit(lambda cases: cases[0].update(method=1, probes={}, findings={}))
     (case,) = repository.gate().cases
     assert (case.status, case.needs_update) == ("same", True)
+
+
+def test_a_change_that_is_not_recorded_cannot_hide_behind_an_upgrade(tmp_path):
+    (tmp_path / "gain").write_text("1")
+    repository = Repository(tmp_path).write(f"y * np.loadtxt('{tmp_path}/gain', 'f4')", SAMPLED)
+    repository.update()
+    repository.edit(lambda cases: older_sweep(cases[0]))
+    (tmp_path / "gain").write_text("1.001")
+    assert "far larger" in repository.gate().cases[0].reason

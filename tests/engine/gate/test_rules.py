@@ -75,7 +75,7 @@ def test_one_more_wrong_output_fails_in_its_own_region(case, seed):
     assert len({change.where for change in worse(*case, old, new)}) == 1
 
 
-@pytest.mark.parametrize(("slack", "status"), [(0, "worse"), (1.9, "worse"), (2.6, "same")])
+@pytest.mark.parametrize(("slack", "status"), [(0, "worse"), (1.0, "worse"), (2, "same")])
 def test_slack(slack, status):
     x = every_value(formats.lookup("f16"))
     right = ulpwatch.reference.rounded("erf", "f16", x)

@@ -1,5 +1,7 @@
 """A compiled float32 kernel is gated on every input, and swept again only when its code changes."""
 
+import subprocess
+
 import pytest
 
 import ulpwatch
@@ -62,3 +64,17 @@ def test_an_allowed_fault_is_left_out_of_a_whole_sweep(repository):
     assert (
         repository.source("x < 1e-38f ? x * 0 : x == 1.5e-38f ? 1 : ", cases).gate().exit_code == 1
     )
+
+
+def test_a_linked_library_is_part_of_the_code(tmp_path):
+    def link(prefix):
+        (tmp_path / "h.c").write_text(f"float kept(float x) {{ return {prefix} x; }}")
+        subprocess.run(["cc", "-shared", "h.c", "-o", "libh.so"], cwd=tmp_path, check=True)
+
+    (tmp_path / "h.h").write_text("float kept(float);")
+    cases = f'{CASE}flags = ["-include", "h.h", "{tmp_path}/libh.so"]'
+    repository = Compiled(tmp_path).source("x = kept(x),", cases)
+    link("")
+    repository.update()
+    link(HOLE)
+    assert repository.gate().exit_code == 1

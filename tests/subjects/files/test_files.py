@@ -225,9 +225,9 @@ def test_what_pandas_writes_is_read_right_or_named(tmp_path):
         read(path, pd.Series(x).to_csv(index=False), ["x"])
 
 
-@pytest.mark.parametrize("style", ["%f", "%g", "%.4e"])
+@pytest.mark.parametrize("style", ["%f", "%g", "%.4e", "%.8g"])
 def test_digits_lost_in_printing_are_not_blamed_on_the_kernel(tmp_path, style):
-    x = np.float32(np.arange(-40, 40) / 16)
+    x = np.float32(np.arange(-4000, 4000) / 1024)
     y = ulpwatch.reference.rounded("erf", "f32", x)
 
     def printed(style):
