@@ -83,7 +83,7 @@ def audit(
     define: options.Defines = None,
     signature: options.Signature = None,
     grid: options.Grid = None,
-    block: options.Block = None,
+    block: options.Threads = None,
     suite: Annotated[
         Path | None, Option(metavar="FILE", help="Take the cases from this TOML file.")
     ] = None,
@@ -175,7 +175,7 @@ def explain(
     define: options.Defines = None,
     signature: options.Signature = None,
     grid: options.Grid = None,
-    block: options.Block = None,
+    block: options.Threads = None,
     device: options.Device = None,
     timeout: options.Timeout = None,
 ) -> None:

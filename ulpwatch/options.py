@@ -47,7 +47,7 @@ Signature = Annotated[
 Grid = Annotated[
     str | None, Option(help="A kernel's blocks: a number, or n/K for one to each K elements.")
 ]
-Block = Annotated[int | None, Option(metavar="THREADS", help="The threads of a kernel's block.")]
+Threads = Annotated[int | None, Option(metavar="THREADS", help="The threads of a kernel's block.")]
 ProbeLarge = Annotated[
     bool, Option("--probe-large", help="Also probe past 65,535 workgroups and 2^31 elements.")
 ]

@@ -138,7 +138,7 @@ class _Prober:
         watched: Mask | None,
     ) -> None:
         self.call, self.kernel, self.inputs, self.watched = call, kernel, inputs, watched
-        self.form, self.fmt = case.function.form, case.fmt
+        self.function, self.fmt = case.function, case.fmt
         self.outputs: dict[str, list[Outputs]] = {}
 
     def begin(self) -> None:
@@ -225,10 +225,10 @@ class _Prober:
             return Probe(name, "same", count), Mismatch()
         columns = widen([each[(at + way.start) % SIZE] for each in (*self.inputs, self.base)])
         inputs, usual, y = columns[:-1], columns[-1], widen(outputs[at])
-        where = self.form.location(inputs)
+        where = self.function.form.location(inputs)
         with np.errstate(all="ignore"):
             apart = np.nan_to_num(abs(y - usual) / np.maximum(abs(usual), 1), nan=np.inf)
-            blank, always = self._blank(inputs[0], y, usual)
+            blank, always = self._blank(inputs, y, usual)
         # The clearest witness has an ordinary input: a special one may differ for its own reasons.
         apart = np.where((abs(where) < 2**16) | (apart == 0), apart, 2.0**-1000)
         k = int(blank.argmax() if blank.any() else _nearest_to_one(where, apart >= apart.max() / 4))
@@ -238,7 +238,7 @@ class _Prober:
         low, high = np.fmin.reduce(where), np.fmax.reduce(where)
         return probe, Mismatch(inputs[:, k], float(y[k]), float(usual[k]), low, high, size, always)
 
-    def _blank(self, x: HostArray, y: HostArray, usual: HostArray) -> tuple[HostArray, bool]:
+    def _blank(self, inputs: Floats, y: HostArray, usual: HostArray) -> tuple[HostArray, bool]:
         """Outputs that hold our filling, or else all hold a zero or their input for no reason.
 
         Also says whether the base call has such outputs.
@@ -246,12 +246,16 @@ class _Prober:
         filled: HostArray = y == widen(_filled(self.fmt, _FILL))
         if filled.any():
             return filled, bool((usual == widen(_filled(self.fmt, _BASE_FILL))).any())
+        x = inputs[0]
         for start in (np.zeros(len(x)), x):
             here, there = ((a == start) | (np.isnan(a) & np.isnan(start)) for a in (y, usual))
             if self.kernel.placed and start is not x:  # only a -0 can be our own filling
                 here &= np.signbit(y)
             plainly = (abs(y - usual) > GROSS) & np.isfinite(usual + y + x)
-            if (here | there).all() and (here & plainly).any():
+            k = int((here & plainly).argmax())
+            if not ((here | there).all() and here[k] and plainly[k]):
+                continue
+            if abs(y[k] - self.function.exact(self.fmt, inputs[:, k]).rounded) > GROSS:
                 return here & plainly, bool((there & plainly).any())
         return filled, False
 

@@ -98,7 +98,7 @@ def test_the_snippet_holds_on_inputs_that_the_sweep_lacks(low, high, basis):
 
 
 def test_a_range_is_within_a_bound_only_if_all_of_it_was_tried():
-    odd = np.float32(1.2345677)
+    odd = np.float32(1.2345676)
 
     def subject(x):
         return exact("tanh", x) + np.float32(2**-21) * (x == odd)
@@ -107,7 +107,7 @@ def test_a_range_is_within_a_bound_only_if_all_of_it_was_tried():
     result = audited(subject, "tanh", "f32", range="1:1.5")
     ranges = [part.ends for each in result.within for part in each.ranges]
     assert (result.max_ulp <= 0.5, bool(ranges)) == (True, True)
-    assert "Outside the sweep, tanh(1.2345677)" in result.notes[0]
+    assert "Outside the sweep, tanh(1.2345676)" in result.notes[0]
     assert not any(low <= odd <= high for low, high in ranges)
 
 
