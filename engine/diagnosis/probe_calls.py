@@ -79,7 +79,7 @@ def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
         case "bounds" | "fenced" if not kernel.arrays:
             return "No compiled code of yours indexes its arrays."
         case "bounds":
-            lengths = (13, 1, _RAGGED, SIZE, SIZE + 3)
+            lengths = (13, 1, _RAGGED, 33 * 32, SIZE, SIZE + 3)
             return [_long(n)._replace(placement=Placement(check="guards")) for n in lengths]
         case "fenced":
             return _fenced(kernel, case)
