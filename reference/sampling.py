@@ -135,10 +135,11 @@ def _round_values(fmt: Format, many: bool) -> Ordinals:
     from bfloat16 and of two digits.
     """
     codes = np.arange(2**15, dtype=np.uint16)
-    names = ("bfloat16", "float16") if many else ("bfloat16",)
+    # bfloat16 is the top of a float32. Importing its own type would take longer than all of this.
+    narrow = [(codes.astype(np.uint32) << 16).view(np.float32), *[codes.view(np.float16)] * many]
     digits = range(100, 1000, 1 if many else 10)
     decimals = [float(f"{each}e{power}") for each in digits for power in range(-10, 5)]
-    values = np.concatenate([decimals, *(widen(codes.view(FORMATS[n].dtype)) for n in names)])
+    values = np.concatenate([decimals, *map(widen, narrow)])
     low, high = (0, fmt.largest) if many else (2**-12, 2**8)
     positive = fmt.ordinals(fmt.round(values[(low <= values) & (values <= high)]))
     return np.concatenate([positive, -1 - positive])
