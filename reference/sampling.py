@@ -7,6 +7,7 @@ are the same on every machine; any change to them is a new VERSION, and a test h
 import math
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from mpmath import mp
@@ -136,7 +137,10 @@ def _round_values(fmt: Format, many: bool) -> Ordinals:
     """
     codes = np.arange(2**15, dtype=np.uint16)
     # bfloat16 is the top of a float32. Importing its own type would take longer than all of this.
-    narrow = [(codes.astype(np.uint32) << 16).view(np.float32), *[codes.view(np.float16)] * many]
+    narrow: list[Any] = [
+        (codes.astype(np.uint32) << 16).view(np.float32),
+        *[codes.view(np.float16)] * many,
+    ]
     digits = range(100, 1000, 1 if many else 10)
     decimals = [float(f"{each}e{power}") for each in digits for power in range(-10, 5)]
     values = np.concatenate([decimals, *map(widen, narrow)])
