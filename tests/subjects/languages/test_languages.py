@@ -33,7 +33,7 @@ def test_ptx_as_nvrtc_writes_it(load, worst, architecture):
                 load(f"ptx:a.ptx:{name}", dtype=wrong)
     with pytest.raises(UnconfirmedError, match="name that dtype alone"):
         load("ptx:a.ptx:other")
-    assert "dtype" not in load("ptx:a.ptx:other", signature="n,x,y").runtime.inferred
+    assert "dtype" not in load("ptx:a.ptx:other", signature="n,y,x").runtime.inferred
 
 
 def test_ptx_by_hand(worst):
