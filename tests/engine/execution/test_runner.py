@@ -103,7 +103,9 @@ def test_a_subject_cannot_disturb_the_judge():
 
     for sweep, interval in (("standard", None), ("exhaustive", "-1e-39:1e-39")):
         run = ulpwatch.audit([plain, in_place, flushing], "tanh", "f32", sweep, range=interval)
-        first, *others = (r.model_dump(exclude={"subject", "findings"}) for r in run.results)
+        first, *others = (
+            r.model_dump(exclude={"subject", "probes", "findings"}) for r in run.results
+        )
         assert first["faults"]["flushed"] == 6
         assert others == [first, first]
 

@@ -72,7 +72,7 @@ BROKEN = {  # the kernel, a change to it, and what the gate must then name
     "writes its input": (
         "plain",
         "y[i] = erff(x[i])",
-        "y[i] = erff(x[i]), ((half*)x)[i] = 0",
+        "y[i] = erff(x[i]); if (i == 4098 && i < n) ((half*)x)[i] = 0",
         "input_changed",
     ),
 }
