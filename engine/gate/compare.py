@@ -84,7 +84,7 @@ def case(now: MeasuredCase, known: Sequence[Entry], allowed: Allowances = STRICT
     found = [*now.over, *found]
     note = how and f"{opening} Its source, flags and libraries are as recorded. {_UPDATE}"
     judged = verdict(rules.status(found), note, stale=bool(how))
-    judged.changes = found
+    judged.changes, judged.covered = found, None if how else judged.covered
     judged.environment = rules.differences(
         *({**each.environment, "fidelity": each.fidelity} for each in (before, entry))
     )

@@ -27,6 +27,7 @@ def test_it_passes_as_recorded_and_cannot_be_judged_once_edited(tmp_path, age):
     repository.edit(lambda cases: age(cases[0]))
     (case,) = (verdict := repository.gate()).cases
     assert (verdict.exit_code, case.needs_update, "gate --update" in case.reason) == (0, True, True)
+    assert case.covered is None
     assert repository.write(cases=SAMPLED + "max_ulp = 0.1").gate().exit_code == 1
     (case,) = (verdict := repository.write(WORSE, SAMPLED).gate()).cases
     assert (verdict.exit_code, "Check out the commit" in case.reason) == (2, True)
