@@ -75,7 +75,9 @@ def outputs(
     every = np.random.default_rng(0).permutation(specimen.inputs())
     plain = [(len(every), 0, 0, _MARGIN), (1056, 0, 0, 0), (2048, 0, 0, 0)]
     ragged = product((1, 6, 255, 257, 1027, 5000, 2**16), (0, 1, 2), (0, 1, 2), [_MARGIN])
-    for (n, *shifts, margin), at_end in product([*plain, *ragged], (False, True)):
+    # Addresses vary from run to run, so a wrong test of alignment needs many of them to show.
+    shifted = [(1027, *pair, _MARGIN) for k in range(40) for pair in ((k, 0), (0, k))]
+    for (n, *shifts, margin), at_end in product([*plain, *ragged, *shifted], (False, True)):
         given = every[:n], np.full(n, 7, every.dtype)
         (x, x_whole), (y, y_whole) = (
             _placed(each, shift, margin, at_end) for each, shift in zip(given, shifts, strict=True)
