@@ -163,11 +163,10 @@ class _Prober:
 
     def _outputs(self, way: ProbeCall, fill: int = _FILL) -> HostArray:
         inputs = [way.arrange(_cycled(x, way.start, way.length)) for x in self.inputs]
+        shift = way.placement.shift
         for k, x in enumerate(inputs):
-            if ARGUMENTS[k] in way.placement.shifted:
-                inputs[k] = HOST.padded(
-                    x, way.placement.shift, len(x) + way.placement.shift, x[:1]
-                )[way.placement.shift :]
+            if ARGUMENTS[k] in way.placement.shifted and not self.kernel.placed:  # that shifts them
+                inputs[k] = HOST.padded(x, shift, len(x) + shift, x[:1])[shift:]
         placement = way.placement._replace(blank=float(_filled(self.fmt, fill)[0]))
         with _allocations_filled(fill):
             return self.call(_placed(self.kernel, placement), inputs, way.length / 2**21).ravel()
@@ -182,8 +181,6 @@ class _Prober:
         )
 
     def _try(self, name: str, way: ProbeCall) -> Iterator[tuple[Probe, Mismatch]]:
-        first = widen([x[:1] for x in (*self.inputs, self.base)])[:, 0]
-        witness = Mismatch(first[:-1], first[-1])
         try:
             y = self._outputs(way)
             if way.placement.check:  # other probes judge the outputs at these lengths
@@ -199,12 +196,13 @@ class _Prober:
         except DeviceError:
             raise
         except (SubjectError, UnsupportedError) as error:
+            first = widen([x[0] for x in (*self.inputs, self.base)])
             stray = error.count if isinstance(error, OutOfBoundsError) else 0
             verdict = _VERDICTS.get(type(error), "refused")
             detail = f"{way.words[0].upper()}{way.words[1:]}: {error}"
             yield (
                 Probe(name, verdict, detail=detail, stray=stray),
-                witness._replace(faulted=verdict == "crashed"),
+                Mismatch(first[:-1], first[-1], faulted=verdict == "crashed"),
             )
 
     def _compared(

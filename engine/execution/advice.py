@@ -30,8 +30,10 @@ def steps(outcome: Outcome, sweep: sweeps.Sweep) -> Steps:
                 yield from _swept(outcome, sweep, strided=False)
                 outcome.basis = "every input"
         if any(probe.name == "strided" and probe.differing for probe in outcome.probes):
-            quick = sweeps.plan(function, fmt, "standard", parse_range(case.range))
-            yield from _swept(outcome, sweep if sweep.size <= most else quick, strided=True)
+            again = sweep
+            if sweep.size > most:
+                again = sweeps.plan(function, fmt, "standard", parse_range(case.range))
+            yield from _swept(outcome, again, strided=True)
         if outcome.basis != "every input" and (found := tolerance.tightest(outcome.seen, fmt)):
             worst = outcome.bins[outcome.bins["measured"] > 0]["point"].T[: len(function.arguments)]
             start = InputList(np.hstack([fmt.ordinals(worst.copy()), sweep.sample[:1].ordinals]))

@@ -10,6 +10,7 @@ from ulpwatch.subjects.base import versions
 
 METHOD = 2
 """Raise it when the launch, the emulator, the probes or the judge may give other results."""
+OUR_VERSIONS = {"standard_sweep_version": sampling.VERSION, "method_version": METHOD}
 _PACKAGES = (
     *("ulpwatch", "mpmath", "numpy", "ml_dtypes", "numba", "llvmlite"),
     *("torch", "scipy", "cupy-cuda13x", "nvidia-cuda-nvrtc"),
@@ -23,8 +24,7 @@ def describe() -> dict[str, Any]:
         "cpu": binding.get_host_cpu_name(),
         "libc": " ".join(platform.libc_ver()).strip(),
         "python": platform.python_version(),
-        "standard_sweep_version": sampling.VERSION,
-        "method_version": METHOD,
+        **OUR_VERSIONS,
         "packages": versions(*_PACKAGES),
     }
 

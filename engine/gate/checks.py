@@ -83,7 +83,7 @@ def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
         if failed is not stored:
             cause = f"In a sweep for its budgets: {failed.reason}"
             failed = stored.model_copy(update={"status": "error", "reason": cause})
-        found = entries.measured(failed, environment.describe(), ())
+        found = entries.measured(failed, environment.OUR_VERSIONS, ())
         place = (check.case.spec.device or ("cuda" if gpu.count() else "cpu")).partition(":")[0]
         bare = entries.Entry(
             **found.entry.model_dump(include={"subject", "function", "dtype", "method"}),
@@ -103,8 +103,7 @@ def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
         for change in _broken(budget, each, made[each], rows[each])
     ]
     allowances = Allowances(check.allow, check.slack, _ulps(judged["bins"], check.case.fmt))
-    counted = stored.model_copy(update={"probes": made[whole].probes})
-    found = entries.measured(counted, environment.describe(), regions, true["faults"])
+    found = entries.measured(stored, environment.OUR_VERSIONS, regions, true["faults"])
     return CheckResult(outcomes[0], stored, found._replace(over=over), allowances)
 
 
