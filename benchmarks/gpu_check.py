@@ -26,8 +26,7 @@ from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import FORMATS, WIDE, Format
 from ulpwatch.subjects import registry
-from ulpwatch.subjects.libraries import cupy as cupy_subject
-from ulpwatch.subjects.libraries import nvidia, offers
+from ulpwatch.subjects.libraries import nvidia
 from ulpwatch.subjects.memory import CudaMemory
 
 RESULT = Path("gpu-check.json")
@@ -151,7 +150,10 @@ def audits() -> Iterator[Row]:
         for dtype in ("float32", "float64")
         for subject in ("cuda@cuda", "cuda@cpu")
     ]
-    wanted += [("cupy@cuda", name, "float32", "standard") for name in cupy_subject.OFFERS]
+    wanted += [
+        ("cupy@cuda", name, "float32", "standard")
+        for name in ("erf", "erfinv", "swiglu", "glu", "exp")
+    ]
     cases = [
         Case(registry.parse(subject), functions.lookup(name), FORMATS[dtype], sweep)
         for subject, name, dtype, sweep in wanted
@@ -203,7 +205,7 @@ def throughput(name: str, fmt: Format) -> Row:
     copy = 2 * BUFFER_BYTES / 1e9 / seconds(partial(y.copy_, x))
     theirs = None
     if fmt.name in WIDE:
-        operator = offers.choose("torch", pytorch.OFFERS, function)[0]
+        operator = pytorch.TORCH.express(function, fmt)[0]
         if function.forward is not None:  # time the backward op, not the making of its ones
             form = "tanh" if "tanh" in name else "none"
             operator = partial(torch.ops.aten.gelu_backward, x, approximate=form)

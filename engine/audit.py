@@ -96,15 +96,16 @@ def staged(
 ) -> Run:
     """Write a run, unpublished. Its `job` has what its cases name, and what is `described`."""
     summary = [result for _, result, _ in done]
-    subjects, functions, dtypes, swept, ranges = (
+    subjects, functions, dtypes, outs, swept, ranges = (
         list(dict.fromkeys(getattr(result, name) for result in summary))
-        for name in ("subject", "function", "dtype", "sweep", "range")
+        for name in ("subject", "function", "dtype", "out_dtype", "sweep", "range")
     )
     job = {
         "subjects": subjects,
         "functions": functions,
         "dtypes": sorted(dtypes, key=[*formats.FORMATS].index),
         "range": ranges[0] if len(ranges) == 1 else None,
+        "out_dtype": outs[0] if len(outs) == 1 else None,
         **described,
         "sweep": " and ".join(swept),
     }
@@ -135,7 +136,9 @@ def cases_of(job: Job, specs: Sequence[Spec] | None = None) -> list[Case]:
         inputs = Path(against.source)  # a record can answer for its own inputs only
     cases, digest = [], userfiles.sha256(inputs)
     for spec, name, dtype in product(specs, job.functions, job.dtypes):
-        function, fmt = local.function(name), formats.lookup(dtype)
+        fmt = formats.lookup(dtype)
+        function = local.function(name).writing(formats.optional(job.out_dtype), fmt)
+
         case = Case(replace(spec, alias=local.name), function, fmt, job.sweep, local.range_text)
         if spec.kind == "file:":
             _check_recorded(spec, local)
@@ -143,7 +146,7 @@ def cases_of(job: Job, specs: Sequence[Spec] | None = None) -> list[Case]:
         elif inputs:
             case = case._replace(sweep=INPUTS, inputs=inputs, inputs_sha256=digest)
         elif job.sweep == "search":
-            usual = sweeps.BUDGET if function.definition.tabulated else sweeps.BUDGET_BY_MPMATH
+            usual = sweeps.BUDGET if function.tabulated else sweeps.BUDGET_BY_MPMATH
             case = case._replace(budget=job.budget or usual, seed=job.seed or 0)
         cases.append(case._replace(against=against, probe_large=local.probe_large))
     return cases

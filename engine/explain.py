@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from mpmath import mp
 
-from ulpwatch.engine.diagnosis import probe_calls
 from ulpwatch.engine.execution import case_run, executors, processes, runner, tasks
 from ulpwatch.engine.execution.steps import Step, Steps
 from ulpwatch.engine.inputs.batches import InputList
 from ulpwatch.engine.model.case import FAILURES, Case, Outcome
+from ulpwatch.engine.probing import probe_calls
 from ulpwatch.reference import exact
-from ulpwatch.reference.definition import precision
+from ulpwatch.reference.definition import precision, real
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.base import Spec
@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
 class Explanation(NamedTuple):
     point: list[float]
-    truth: exact.Exact
+    truths: tuple[exact.Exact, ...]  # two at a kink
     answers: list[Answer]
 
 
@@ -43,7 +43,9 @@ def explain(
     probed: Sequence[str] = (),
 ) -> list[Explanation]:
     """The true value and each subject's output at each point, with the probes in `probed`."""
-    found = [Explanation(point, function.exact(fmt, point), []) for point in points]
+    out = function.output(fmt)
+    found = [Explanation(at, exact.evaluate(function.call(at), out, True), []) for at in points]
+
     queue = [
         (outcome := Outcome(Case(spec, function, fmt)), _answer(outcome, each, probed))
         for spec in specs
@@ -76,14 +78,17 @@ def _answer(outcome: Outcome, explanation: Explanation, probed: Sequence[str]) -
 
 def decimal(truth: exact.Exact) -> str:
     """The true value; as `1 - 2.1e-45` where its digits alone would hide the remainder."""
-    if not truth.remainder and (truth.lead == float(truth.lead) or mp.isnan(truth.lead)):
-        return repr(float(truth.lead) or truth.rounded).removesuffix(".0")
     with precision(128):
+        lead = real(truth.lead)
+        if not mp.isfinite(truth.remainder):
+            return repr(float(truth.remainder))
+        if not truth.remainder and lead == float(lead):
+            return repr(float(lead) or truth.rounded).removesuffix(".0")
         sign, size = "-" if truth.remainder < 0 else "+", abs(truth.remainder)
         too_small = size and mp.mag(size) < -333000
         rest = "(too small to show)" if too_small else mp.nstr(size, 6)
-        if 0 < size < abs(truth.lead) * 1e-20:
-            return f"{mp.nstr(truth.lead, _DIGITS).removesuffix('.0')} {sign} {rest}"
+        if 0 < size < abs(lead) * 1e-20:
+            return f"{mp.nstr(lead, _DIGITS).removesuffix('.0')} {sign} {rest}"
         if too_small:
             return f"0 {sign} {rest}"
-        return str(mp.nstr(truth.lead + truth.remainder, _DIGITS, min_fixed=-5))
+        return str(mp.nstr(lead + truth.remainder, _DIGITS, min_fixed=-5))

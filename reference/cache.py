@@ -4,17 +4,21 @@ import ast
 import hashlib
 import inspect
 import os
+import pickle
 import re
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from types import CodeType, FunctionType
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock
 
 from ulpwatch.reference.errors import StoreError, file_errors
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def directory() -> Path:
@@ -36,6 +40,7 @@ def source_digest(*paths: Path) -> str:
     return digest(*(path.read_text(encoding="utf-8") for path in paths))
 
 
+@cache
 def module_digest(name: str) -> str:
     """A key that changes with a loaded module, or with any of ours that it imports at its top."""
     names = [name]
@@ -56,9 +61,10 @@ def _imports(name: str) -> list[str]:
 
 def value_digest(value: object, inside: tuple[object, ...] = ()) -> str:
     """A key that changes with a value, or with any code or constant that it can reach."""
+    value = inspect.unwrap(value)  # type: ignore[arg-type]
     if any(value is each for each in inside):  # a function that calls itself
         return ""
-    if isinstance(value := inspect.unwrap(value), FunctionType):  # type: ignore[arg-type]
+    if isinstance(value, FunctionType):
         code = [value.__code__]
         for each in code:
             code += [inner for inner in each.co_consts if isinstance(inner, CodeType)]
@@ -84,6 +90,20 @@ def cached_bytes(name: str, make: Callable[[], bytes]) -> bytes:
             content = make()
             path.write_bytes(hashlib.sha256(content).digest() + content)
     return content
+
+
+def on_disk(make: F) -> F:
+    """Cache a fact about a definition, which is the first argument, unless it has no `key`."""
+
+    @wraps(make)
+    def cached(definition: Any, *arguments: object) -> Any:
+        if not definition.key:
+            return make(definition, *arguments)
+        key = digest(module_digest(make.__module__), definition.key, repr(arguments))
+        name = f"{make.__name__.strip('_')}-{key}"
+        return pickle.loads(cached_bytes(name, lambda: pickle.dumps(make(definition, *arguments))))
+
+    return cast(F, cached)
 
 
 def _using(folder: Path) -> AbstractContextManager[None]:

@@ -14,6 +14,10 @@ class UsageError(UlpwatchError, ValueError):
     """The request makes no sense as it stands."""
 
 
+class FormulaError(UsageError):
+    """A user's function has no value at some input, though it may have one at others."""
+
+
 class NotFoundError(UlpwatchError, LookupError):
     """No run or job has that id."""
 

@@ -1,29 +1,42 @@
 """The authority on true values: one value at a time, from mpmath.
 
 No fixed precision can round every value, because one may lie as near to a midpoint as it likes. So
-the precision doubles until the value, moved by its error bound either way, rounds to the same float
-and lies in the same binade.
+the value, moved by its error bound either way, must round to the same float and lie in the same
+binade. If it does not, its lead is taken out and the precision raised. A value that is still on a
+midpoint or a binade's edge at several times the digits of its inputs is exactly there, as the
+square root of 4 is.
 """
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
-from functools import singledispatch
 from typing import NamedTuple
 
+import numpy as np
 from mpmath import mp
 
-from ulpwatch.reference.definition import Definition, Real, precision
-from ulpwatch.reference.formats import Format
+from ulpwatch.reference import ends
+from ulpwatch.reference.definition import (
+    Definition,
+    Lead,
+    Real,
+    fraction,
+    magnitude,
+    precision,
+    real,
+)
+from ulpwatch.reference.ends import Value
+from ulpwatch.reference.formats import Floats, Format, Ordinals
 
 ERROR_CAP = 1e300
-_PRECISIONS = (96, 192, 384, 768, 1536, 3072, 6144)
-_FAR = 5000  # beyond 2^±5000 only a remainder's sign matters, even beside a sum of two float64s
+_SPARE = 64  # bits beyond the format's, at the first try
+_DECIDING = 256  # bits at the last try, with three more for each that the argument spans
 
 
 class Exact(NamedTuple):
     """The true value v = lead + remainder, placed in a format."""
 
-    lead: Real
+    lead: Fraction
     remainder: Real
     rounded: float
     ulp_exponent: int
@@ -38,75 +51,142 @@ class Exact(NamedTuple):
         return float(min(max(steps - Fraction(self.offset), -cap), cap))
 
 
-def fraction(value: Real) -> Fraction:
-    sign, significand, exponent, bits = value._mpf_
-    if significand and abs(exponent + bits) > _FAR:
-        significand, exponent = 1, _FAR if exponent > 0 else -_FAR
-    return (-1 if sign else 1) * int(significand) * Fraction(2) ** int(exponent)
+class Call(NamedTuple):
+    """definition(x + addend) times the factors. Adding -0 changes no x, not even a zero's sign."""
+
+    definition: Definition
+    x: float
+    addend: float = -0.0
+    factors: Sequence[float] = ()
+
+    @property
+    def argument(self) -> Real:
+        with precision(64):
+            return mp.fadd(self.x, self.addend, exact=True)
+
+    @property
+    def special(self) -> tuple[Value, ...]:
+        return ends.special(self.definition, self.argument, math.copysign(1, self.x + self.addend))
 
 
-@singledispatch
-def evaluate(definition: Definition, fmt: Format, x: float, addend: float = -0.0) -> Exact:
-    """The value at the exact sum x + addend. The default changes no x, not even a zero's sign."""
-    with precision(53):
-        total = mp.fadd(x, addend, exact=True)
-        known = constant_at(definition, total, math.copysign(1, x + addend))
-        if known is not None:
-            return constant(fmt, known)
-        line = definition.line(total)
-        lead = mp.fadd(line.offset, mp.fmul(line.slope, total, exact=True), exact=True)
-    base = fraction(lead)
-    coarse = fraction(definition.remainder(total, _PRECISIONS[0] // 2 + 16))
-    for bits in _PRECISIONS:
-        remainder = definition.remainder(total, bits)
-        fine = fraction(remainder)
-        # The change from the last precision bounds that one's error, and so this one's amply.
-        error_bound = abs(fine - coarse) + abs(fine) / 2 ** (bits - 8)
-        below, above = (_place(fmt, base + fine + shift) for shift in (-error_bound, error_bound))
-        if below == above and error_bound <= Fraction(2) ** (below[1] - 30):
+def evaluate(call: Call, fmt: Format, with_lead: bool = False) -> tuple[Exact, ...]:
+    """The true value, or at a kink the two between which any is right.
+
+    `with_lead` sets the lead apart even where the rounding does not need that.
+    """
+    if values := call.special:
+        return tuple(_placed(fmt, _times(value, call.factors), _DECIDING)[0] for value in values)
+    definition, x = call.definition, call.argument
+    first = fmt.precision + _SPARE
+    span = max(magnitude(x), 0) - min(x._mpf_[2], 0)
+    scale = sum(math.frexp(factor)[1] for factor in call.factors)
+    tries = ((first, False), (first, True), (_DECIDING + 3 * span, True))
+    for bits, apart in tries[with_lead:]:
+        depth = bits + max(fmt.precision - fmt.emin + scale, 0)
+        lead, remainder = (
+            ends.split(definition, x, bits, depth)
+            if apart
+            else (Lead(), definition.beyond(Lead(), x, bits, depth))
+        )
+        value = Value(lead.at(x), remainder)
+        if not (value.lead or (remainder and mp.isfinite(remainder))):
+            if not apart:
+                continue
+            value = Value(value.lead, float(remainder) or definition.zero)
+        found, is_decided = _placed(fmt, _times(value, call.factors), bits)
+        if is_decided:
             break
-        coarse = fine
-    return placed(fmt, lead, remainder)
+    return (found,)
 
 
-def placed(fmt: Format, lead: Real, remainder: Real) -> Exact:
-    value = fraction(lead) + fraction(remainder)
-    rounded, exponent = fmt.round_exact(value), fmt.ulp_exponent(value)
-    gap = value - Fraction(rounded) if math.isfinite(rounded) else Fraction(0)
-    return Exact(lead, remainder, rounded, exponent, float(gap / Fraction(2) ** exponent))
+def choices(y: Floats, first: Floats, second: Floats) -> Ordinals:
+    """What to judge each y by at a kink: the first value (0), the second (1), or y itself (2)."""
+    with np.errstate(all="ignore"):
+        right = (np.fmin(first, second) <= y) & (y <= np.fmax(first, second))
+        right |= np.isnan(y) & (np.isnan(first) | np.isnan(second))
+        return np.where(right, 2, (y > second) == (second > first)) * (right | ~np.isnan(y))
 
 
-def constant_at(definition: Definition, x: Real, sign: float) -> float | None:
-    """The value where it is a float by definition: at and beyond the domain's ends, and at 0."""
-    low, high = definition.domain
-    if not low < x < high:
-        return definition.limits[0] if x == low else definition.limits[1] if x == high else math.nan
-    if x != 0 or definition.remainder(mp.zero, 64) != 0:
-        return None
-    with precision(64):  # mpmath has no -0: a zero takes the sign of the values beside it
-        beside = definition.value(mp.ldexp(sign, -40))
-    return float(definition.centre.offset) or math.copysign(0, beside)
+def chosen(options: Sequence[Exact], fmt: Format, y: float | None) -> Exact:
+    """The value to judge y by. At a kink, and with no y, it is the smaller slope."""
+    if y is None or len(options) == 1:
+        return options[0]
+    choice = int(choices(*(np.array(each) for each in (y, *(o.rounded for o in options)))))
+    itself = Value(Fraction(y), mp.zero) if y and math.isfinite(y) else Value(Fraction(0), y)
+    return options[choice] if choice < 2 else _placed(fmt, itself, _DECIDING)[0]
 
 
-@singledispatch
-def condition(definition: Definition, fmt: Format, x: float, addend: float = -0.0) -> Real:
-    """|x f'(x) / f(x)| at a finite point of the domain, closely enough for this format."""
-    with precision(53):
-        total = mp.fadd(x, addend, exact=True)
-    bits = 256 + 4 * abs(mp.mag(total))  # the steepest tail moves by x^3 times the nudge
-    with precision(2 * bits):
-        line, nudge = definition.line(total), mp.ldexp(1, -bits)
-        here, beside = (definition.remainder(total * (1 + k * nudge), 2 * bits) for k in (0, 1))
-        value = line.offset + line.slope * total + here
-        return abs((line.slope * total + (beside - here) / nudge) / value) if value else mp.one
+def _times(value: Value, factors: Sequence[float]) -> Value:
+    """The exact product, with IEEE 754's rules for zeros, infinities and NaNs."""
+    if not factors:
+        return value
+    if value.is_special or not all(0 < abs(factor) < math.inf for factor in factors):
+        signs = (math.copysign(1, f) if 0 < abs(f) < math.inf else f for f in factors)
+        own = value.remainder if value.is_special else float(mp.sign(value.total))
+        return Value(Fraction(0), math.prod(signs, start=own))
+    remainder = value.remainder
+    for factor in factors:
+        remainder = mp.fmul(remainder, factor, exact=True)
+    return Value(math.prod(map(Fraction, factors), start=value.lead), remainder)
 
 
-def _place(fmt: Format, value: Fraction) -> tuple[str, int]:
-    return fmt.round_exact(value).hex(), fmt.ulp_exponent(value)
+def _placed(fmt: Format, value: Value, bits: int) -> tuple[Exact, bool]:
+    """The value in the format, and whether so many bits of its remainder decide that.
+
+    If they do not, it is taken to lie exactly on the midpoint or the edge that is in question.
+    """
+    lead, remainder = value
+    if value.is_special:
+        rounded = math.copysign(fmt.overflow, remainder) if math.isinf(remainder) else remainder
+        return Exact(lead, mp.mpf(remainder), rounded, fmt.ulp_exponent(lead), 0.0), True
+    rest = fraction(remainder)
+    total, error_bound = lead + rest, abs(rest) / 2 ** (bits - 8)
+    exponent = fmt.ulp_exponent(total)
+    halves = total / Fraction(2) ** (exponent - 1)
+    nearest = round(halves)
+    is_edge = abs(nearest) in (2**fmt.precision, 2 ** (fmt.precision + 1))
+    is_near = abs(halves - nearest) < error_bound / Fraction(2) ** (exponent - 1)
+    is_decided = not (is_near and (nearest % 2 or is_edge)) or abs(total) > 2 * Fraction(
+        fmt.largest
+    )
+    if not is_decided:
+        lead = total = nearest * Fraction(2) ** (exponent - 1)
+        remainder, exponent = mp.zero, fmt.ulp_exponent(total)
+    rounded = fmt.round_exact(total)
+    gap = total - Fraction(rounded) if math.isfinite(rounded) else Fraction(0)
+    offset = float(gap / Fraction(2) ** exponent)
+    return Exact(lead, remainder, rounded, exponent, offset), is_decided
 
 
-def constant(fmt: Format, value: float) -> Exact:
-    finite = math.isfinite(value)
-    rounded = math.copysign(fmt.overflow, value) if math.isinf(value) else value
-    exponent = fmt.ulp_exponent(Fraction(value) if finite else Fraction(0))
-    return Exact(mp.mpf(value), mp.zero, rounded, exponent, 0.0)
+def condition(definition: Definition, x: Real, depth: int = 4000) -> Real:
+    """|x f'(x) / f(x)|, or 1 where that is undefined or the value is below 2^-depth."""
+    if not (x and mp.isfinite(x)):
+        return mp.one
+    # The steepest tail moves by x^3 times the step, and a root may be as near as x's last bit.
+    step = 64 + 3 * max(magnitude(x), 0) + min(x._mpf_[3], 160)
+    beside = mp.fsub(x, mp.ldexp(x, -step), exact=True)
+    here, there = (definition.beyond(Lead(), each, step + 48, depth) for each in (x, beside))
+    with precision(64):
+        found = abs(mp.ldexp((here - there) / here, step)) if here else mp.one
+    return found if mp.isfinite(found) else mp.one
+
+
+def difference(definition: Definition, before: float, after: float) -> float:
+    """The sign of f(after) - f(before), or 0 where that is not defined."""
+    low, high = (_value_at(definition, x) for x in (before, after))
+    if low is None or high is None:
+        return 0.0
+    with precision(128):
+        change = real(high.lead - low.lead) + (high.remainder - low.remainder)
+        # Where no precision tells them apart, the function is still closing in on its lead.
+        if not change and magnitude(high.remainder) <= ends.HIDDEN + 1:
+            change = -high.remainder * math.copysign(1, after)
+    return 0.0 if mp.isnan(change) else float(mp.sign(change))
+
+
+def _value_at(definition: Definition, x: float) -> Value | None:
+    call = Call(definition, x)
+    if values := call.special:
+        return values[0] if len(values) == 1 else None
+    lead, remainder = ends.split(definition, call.argument, 160)
+    return Value(lead.at(call.argument), remainder)

@@ -210,3 +210,7 @@ def lookup(dtype: Any) -> Format:
     if spelt not in _SPELLINGS:
         raise unknown("dtype", name, FORMATS)
     return _SPELLINGS[spelt]
+
+
+def optional(dtype: Any) -> Format | None:
+    return None if dtype is None else lookup(dtype)

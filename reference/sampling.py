@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from mpmath import mp
 
-from ulpwatch.reference import regions
-from ulpwatch.reference.definition import Definition, Formula, Real, precision
+from ulpwatch.reference import cache, regions, tables
+from ulpwatch.reference.definition import Definition, Lead, Real, precision
 from ulpwatch.reference.formats import FORMATS, Floats, Format, Ordinals, widen
 
 VERSION = 2
@@ -21,15 +21,23 @@ PER_REGION = 4096
 _BENDING = range(-3, 5)  # the binades in which every built-in function bends
 _PER_BENDING_BINADE = 32768
 _PER_OCTAVE = 64  # inputs at each doubling of the distance from a landmark
+_MOST_MARKS = 16  # roots, and turns
+_FEW = 2**12  # values of x, where mpmath judges each point of several inputs
+_SCALES = {
+    1: ("o", "o", "t", "h", "m", "a", "o", "m", "a"),
+    2: ("oo", "oo", "th", "ht", "mm", "aa", "ho", "oh", "to", "ot", "hh", "tt"),
+}
+"""For each operand beside x: ordinary, middling, any, tiny or huge."""
 
 
-def singles(definition: Definition, fmt: Format, low: int, high: int) -> Ordinals:
-    """One row of ascending ordinals between `low` and `high`."""
-    bending = _PER_BENDING_BINADE if definition.tabulated else 2 * PER_REGION
+def singles(marks: Floats, fmt: Format, out: Format, low: int, high: int, dense: bool) -> Ordinals:
+    """One row of ascending ordinals between `low` and `high`. `out` is the output's format."""
+    bending = _PER_BENDING_BINADE if dense else 2 * PER_REGION
     parts = [_spread(first, last, count) for first, last, count in _strata(fmt, low, high, bending)]
     parts.append(_edges(fmt))
-    parts.append((_round_values(fmt, definition.tabulated)[:, None] + np.arange(-1, 2)).ravel())
-    for landmark in map(int, fmt.ordinals(fmt.round(_landmarks(definition, fmt)))):
+    suspects = np.append(_round_values(fmt, dense), _midpoints(fmt, out))
+    parts.append((suspects[:, None] + np.arange(-1, 2)).ravel())
+    for landmark in map(int, fmt.ordinals(fmt.round(marks))):
         for octave in range(fmt.precision):
             for first in (landmark + 2**octave, landmark - 2 ** (octave + 1) + 1):
                 if low <= first and first + 2**octave - 1 <= high:
@@ -40,7 +48,7 @@ def singles(definition: Definition, fmt: Format, low: int, high: int) -> Ordinal
     return ordinals[None, fresh & (ordinals >= low) & (ordinals <= high)]
 
 
-def pairs(definition: Definition, fmt: Format, low: int, high: int) -> Ordinals:
+def pairs(marks: Floats, fmt: Format, low: int, high: int) -> Ordinals:
     """Two rows of ordinals between `low` and `high`, in ascending order of the pair."""
     strata = _strata(fmt, low, high, 0)
     first = np.concatenate([[low], *(_spread(a, b, count, repeat=True) for a, b, count in strata)])
@@ -66,7 +74,8 @@ def pairs(definition: Definition, fmt: Format, low: int, high: int) -> Ordinals:
     rows = [np.where(swap, [second, first], [first, second]) for second in partners]
 
     special = np.array([0, fmt.least, fmt.least_normal, 1, fmt.largest / 2, fmt.largest, math.inf])
-    values = np.concatenate([special, -special, [math.nan], _landmarks(definition, fmt)])
+    values = np.concatenate([special, -special, [math.nan], marks])
+
     corners = np.append(fmt.ordinals(fmt.round(values)), [low, high])
     rows.append(np.array(np.meshgrid(corners, corners)).reshape(2, -1))
     alone = np.append(_edges(fmt), _round_values(fmt, False))
@@ -75,10 +84,78 @@ def pairs(definition: Definition, fmt: Format, low: int, high: int) -> Ordinals:
     half_ulp = fmt.ordinals(np.array([math.ldexp(1, fmt.emax - fmt.precision)]))[0]
     rows.append(np.array([[fmt.ordinals(special[5:6])[0]] * 3, half_ulp + np.arange(-1, 2)]))
 
-    both = np.concatenate(rows, axis=1)
-    both = both[:, ((both >= low) & (both <= high)).all(axis=0)]
-    both = both[:, np.lexsort(both[::-1])]
-    unique: Ordinals = both[:, np.append(True, (both[:, 1:] != both[:, :-1]).any(axis=0))]
+    return _distinct(rows, low, high)
+
+
+def products(marks: Floats, fmt: Format, low: int, high: int, others: int, dense: bool) -> Ordinals:
+    """Rows of ordinals for x and its other operands, in ascending order of the point.
+
+    Each x meets the other operands at 1, and at several scales with random signs and digits.
+    """
+    everything = np.arange(low, high + 1) if high - low < 2**16 else None
+    scales = _SCALES[others] if everything is not None else _SCALES[others][:: 3 if dense else 1]
+    if everything is not None and dense:
+        first = np.tile(everything, max(2**14 // len(everything), 1))
+    else:
+        strata = _strata(fmt, low, high, 2 * PER_REGION)
+        first = np.concatenate([[low], *(_spread(a, b, count) for a, b, count in strata)])
+        first = first if dense else first[:: -(-len(first) // _FEW)]
+    n, one = len(first), np.clip(fmt.ordinals(np.ones(1)), low, high)
+    rows = [np.array([first, *[np.broadcast_to(one, n)] * others])]
+    for number in range(len(scales)):
+        # A wide format has no room for every scale at each x, so neighbours take turns.
+        turn = np.arange(n) % (len(_SCALES[others]) // len(scales)) * len(scales) + number
+        kinds = np.array([[*each] for each in _SCALES[others]])[turn].T
+        salts = (100 + 10 * number + k for k in range(others))
+        operands = [_operands(fmt, *each, low, high) for each in zip(kinds, salts, strict=True)]
+        # The first two have opposite signs, so that every x meets both.
+        operands[0] = operands[0] if number > 1 else _signed(operands[0], number, low, high)
+        rows.append(np.array([first, *operands]))
+
+    special = np.array([0, fmt.least, fmt.least_normal, 1, 3, fmt.largest, math.inf])
+    corners = fmt.ordinals(fmt.round(np.concatenate([special, -special, [math.nan]])))
+    places = np.concatenate([corners, fmt.ordinals(fmt.round(marks)), [low, high]])
+    rows.append(np.array(np.meshgrid(places, *[corners] * others)).reshape(others + 1, -1))
+    alone = np.append(_edges(fmt), _round_values(fmt, False)) if dense else places
+    rows.append(np.array([alone, *[np.broadcast_to(one, len(alone))] * others]))
+    return _distinct(rows, low, high)
+
+
+def _operands(fmt: Format, kinds: Any, salt: int, low: int, high: int) -> Ordinals:
+    """An operand of each of these kinds of `_SCALES`, with a random sign and random digits."""
+    reach, least = min(fmt.emax // 2, 20), fmt.emin - fmt.precision + 1
+    binades = {
+        "o": (-2, 2),
+        "m": (-reach, reach),
+        "a": (least, fmt.emax),
+        "t": (least, fmt.emin + 2),
+        "h": (fmt.emax - 1, fmt.emax),
+    }
+    first, last = (
+        np.select([kinds == k for k in binades], ends)
+        for ends in zip(*binades.values(), strict=True)
+    )
+    places, digits, signs = (_noise(salt + 1000 * k, len(kinds)) >> np.uint64(1) for k in range(3))
+    binade = first + places.astype(np.int64) % (last - first + 1)
+    size = 1 + np.ldexp(digits.astype(np.int64) % 2 ** (fmt.precision - 1), 1 - fmt.precision)
+    ordinals = fmt.ordinals(fmt.round(np.minimum(np.ldexp(size, binade), fmt.largest)))
+    ordinals = np.where(signs % np.uint64(2), -1 - ordinals, ordinals)
+    inside = low + (places % np.uint64(min(high - low + 1, 2**63))).astype(np.int64)
+    return np.where((low <= ordinals) & (ordinals <= high), ordinals, inside)
+
+
+def _signed(ordinals: Ordinals, negative: int, low: int, high: int) -> Ordinals:
+    """These values with that sign, where the range has them."""
+    turned = np.where((ordinals < 0) == negative, ordinals, -1 - ordinals)
+    return np.where((low <= turned) & (turned <= high), turned, ordinals)
+
+
+def _distinct(rows: list[Ordinals], low: int, high: int) -> Ordinals:
+    """The points that lie in the range, each once and in ascending order."""
+    every = np.concatenate(rows, axis=1)
+    every = every[:, ((every >= low) & (every <= high)).all(axis=0)]
+    every = every[:, np.lexsort(every[::-1])]
+    unique: Ordinals = every[:, np.append(True, (every[:, 1:] != every[:, :-1]).any(axis=0))]
     return unique
 
 
@@ -149,25 +226,51 @@ def _round_values(fmt: Format, many: bool) -> Ordinals:
     return np.concatenate([positive, -1 - positive])
 
 
-def _landmarks(definition: Definition, fmt: Format) -> Floats:
-    """Roots, turns, poles, and where the result underflows or a usual intermediate overflows."""
+def _midpoints(fmt: Format, out: Format) -> Ordinals:
+    """Where a cast to a narrower format has ties, the one at which it overflows included."""
+    if out.precision >= fmt.precision:
+        return np.array([], np.int64)
+    top = int(out.ordinals(np.array([out.largest]))[0])
+    below = widen(out.at(np.append(_spread(0, top, 2**15), top)))
+    binades = np.maximum(np.frexp(np.maximum(below, out.least))[1] - 1, out.emin)
+    positive = fmt.ordinals(fmt.round(below + np.ldexp(1.0, binades - out.precision)))
+    return np.concatenate([positive, -1 - positive])
+
+
+def landmarks(definition: Definition | None, fmt: Format, out: Format) -> Floats:
+    """Roots, turns, kinks and poles, and where a result or an intermediate leaves its range."""
+    marks = _own_landmarks(definition, out) if definition else []
     with precision(96):
-        marks = [*definition.roots, *definition.turns, *filter(math.isfinite, definition.domain)]
         for wide in {fmt, FORMATS["float32"]}:
             top = mp.mpf(wide.largest)
             onsets = (top / 2, mp.sqrt(top), mp.cbrt(top), mp.log(top), mp.log(top) / 2)
-            marks += [sign * onset for onset in onsets for sign in (1, -1) if onset < fmt.largest]
-        for sign, limit in zip((-1, 1), definition.limits, strict=True):
-            if limit == 0 and definition.tabulated:
-                levels = (mp.mpf(fmt.least_normal), mp.mpf(fmt.least) / 2)
-                marks += [sign * _falls_to(definition.value, sign, level) for level in levels]
-    return np.sort(np.array([float(mark) for mark in marks]))
+            marks += [float(sign * x) for x in onsets for sign in (1, -1) if x < fmt.largest]
+    return np.sort(np.array(marks))
 
 
-def _falls_to(value: Formula, sign: int, level: Real) -> Real:
-    """The |x| in [1, 4096] beyond which a decaying tail stays below `level`."""
-    near, far = mp.mpf(1), mp.mpf(4096)
-    for _ in range(64):
-        middle = (near + far) / 2
-        near, far = (middle, far) if abs(value(sign * middle)) > level else (near, middle)
-    return far
+@cache.on_disk
+def _own_landmarks(definition: Definition, out: Format) -> list[float]:
+    shape = tables.load(definition).shape
+    marks = [*shape.roots[:_MOST_MARKS], *shape.turns[:_MOST_MARKS], *map(float, definition.cuts)]
+    marks += filter(math.isfinite, definition.domain)
+    levels = {0.0: (mp.mpf(out.least_normal), mp.mpf(out.least) / 2), math.inf: (out.largest,)}
+    for sign, limit in zip((-1, 1), shape.limits, strict=True):
+        crossings = (_reaches(definition, sign, level) for level in levels.get(abs(limit), ()))
+        marks += [sign * size for size in crossings if size]
+    return marks
+
+
+def _reaches(definition: Definition, sign: int, level: Real) -> float | None:
+    """The |x| in [1, 4096] at which a tail passes `level`, if it does."""
+
+    def is_above(size: Real) -> bool:
+        return bool(abs(definition.lenient.beyond(Lead(), sign * size, 64, 1200)) > level)
+
+    with precision(96):
+        near, far = mp.mpf(1), mp.mpf(4096)
+        if (start := is_above(near)) == is_above(far):
+            return None
+        for _ in range(64):
+            middle = (near + far) / 2
+            near, far = (middle, far) if is_above(middle) == start else (near, middle)
+        return float(far)

@@ -34,7 +34,7 @@ def position(fmt: Format, x: Floats) -> Floats:
 
 def errors(named: Sequence[tuple[str, pd.DataFrame]], result: Result) -> dict[str, Any] | None:
     """Error against input. Each step is a bin's maximum, so no spike is lost."""
-    fmt, form = result.fmt, result.form
+    fmt, form = result.fmt, result.in_form
     placed = [(name, rows[rows["x_low"].notna()]) for name, rows in named]
     placed = [(name, rows) for name, rows in placed if len(rows)]
     if not placed:

@@ -75,7 +75,7 @@ def junit(verdict: Verdict) -> str:
         add("ulpwatch", "gate", "error", verdict.problem)
     tags = {"worse": "failure", "unjudged": "error", "skipped": "skipped"}
     for case in verdict.cases:
-        name = f"{case.function} {case.dtype}"
+        name = f"{case.function} {case.key.dtypes}"
         add(case.subject, name, tags.get(case.status), verdicts.text(case))
     counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
     for name, path in (counted | {"skipped": "*/skipped"}).items():

@@ -1,13 +1,14 @@
 """How figures are written, the same in the terminal and on the pages."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from ulpwatch.engine.diagnosis.probe_calls import LARGE
 from ulpwatch.engine.execution.environment import flat as flat
 from ulpwatch.engine.history.records import Cell, TrendPoint
-from ulpwatch.engine.model.parts import REPRODUCE, FaultRange, Finding, Witness
+from ulpwatch.engine.model.case import Key
+from ulpwatch.engine.model.parts import REPRODUCE, FaultRange, Finding, Witness, show_call
 from ulpwatch.engine.model.result import Result
+from ulpwatch.engine.probing.probe_calls import LARGE
 from ulpwatch.reference import formats
 from ulpwatch.reference.formats import short_hex as short_hex
 
@@ -62,8 +63,17 @@ def grid(results: Sequence[Result]) -> dict[str, dict[str, dict[str, int]]]:
     """Each result's number, by function, subject and dtype."""
     found: dict[str, dict[str, dict[str, int]]] = {}
     for number, result in enumerate(results):
-        found.setdefault(result.function, {}).setdefault(result.subject, {})[result.dtype] = number
+        found.setdefault(result.function, {}).setdefault(result.subject, {})[result.key.dtypes] = (
+            number
+        )
     return found
+
+
+def dtypes(keys: Iterable[Key]) -> list[str]:
+    """The columns of a table of these cases, from the narrowest dtype to the widest."""
+    order = [None, *formats.FORMATS]
+    ranked = sorted(keys, key=lambda key: (order.index(key.dtype), order.index(key.out_dtype)))
+    return list(dict.fromkeys(key.dtypes for key in ranked))
 
 
 def counted(count: int, noun: str) -> str:
@@ -96,7 +106,7 @@ def extent(result: Result, fault: FaultRange) -> str:
     """Where a fault occurs, such as `x = 3` or `x from 3 to 5`."""
     low, high = _end(result, fault.low), _end(result, fault.high)
     span = f"= {low} and {high}" if result.faults[fault.fault] == 2 else f"from {low} to {high}"
-    return f"{result.form.location_name} {f'= {low}' if low == high else span}"
+    return f"{result.in_form.location_name} {f'= {low}' if low == high else span}"
 
 
 def where(result: Result) -> str:
@@ -154,17 +164,18 @@ def parity(result: Result) -> str:
     if not (found.witness and found.against_y):
         return f"The same bits as {other} on all {found.inputs:,} inputs."
     ours, theirs, right = (
-        decimal(dtype, y) for y in (found.witness.y, found.against_y, found.witness.expected)
+        decimal(result.out.name, y)
+        for y in (found.witness.y, found.against_y, found.witness.expected)
     )
     differing = found.inputs - found.equal
-    apart = f"They are up to {found.max_distance:,.0f} {dtype} steps apart"
+    apart = f"They are up to {found.max_distance:,.0f} {result.out.name} steps apart"
     distance = "For one" if differing == found.unordered else apart
     nans = f"; on {found.unordered:,} only one gives NaN" if found.unordered else ""
     return (
         f"The same bits as {other} on {share(found.equal, found.inputs)} of {found.inputs:,} "
         f"inputs. Of the other {differing:,}, {result.subject} is nearer the truth on "
         f"{found.subject_nearer:,} and {found.against} on {found.against_nearer:,}{nans}. "
-        f"{distance}: {result.function}({point(dtype, found.witness)}) gives {ours} "
+        f"{distance}: {show_call(result.function, point(dtype, found.witness))} gives {ours} "
         f"against {theirs}, and should give {right}."
     )
 
@@ -177,6 +188,8 @@ def basis(result: Result) -> str:
     if found.margin > 1:
         why = ", as outputs vary with the layout" if found.basis == "every input" else ""
         words.append(f"It allows {found.margin:g} times what was seen, and 1 ULP more{why}.")
+    if result.in_form.factors and not result.range and found.rtol + found.atol > 0.125:
+        words.append("Extreme operands make it wide. For a test, try --range=-16:16.")
     if found.uncovered:
         words.append(
             f"No tolerance covers the faults at NaNs and infinities ({found.uncovered:,})."
@@ -193,7 +206,7 @@ def calling(result: Result) -> list[str]:
 
 def within(result: Result) -> list[tuple[int, str]]:
     """Each bound with its ranges, unless they are those of the bound before."""
-    name = result.form.location_name
+    name = result.in_form.location_name
     lines: dict[str, int] = {}
     tried = result.exhaustive or (result.tolerance and result.tolerance.basis == "every input")
     for each in result.within if tried else ():
@@ -204,4 +217,4 @@ def within(result: Result) -> list[tuple[int, str]]:
 
 
 def _end(result: Result, end: str) -> str:
-    return result.form.show_location(result.fmt, float.fromhex(end))
+    return result.in_form.show_location(result.fmt, float.fromhex(end))

@@ -13,6 +13,8 @@ from ulpwatch.engine.history.queries import History
 from ulpwatch.engine.model.ranges import SWEEPS
 from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import NotFoundError, StoreError
+from ulpwatch.reference.forms import FORMS
+from ulpwatch.reports import figures
 from ulpwatch.reports.links import Served
 from ulpwatch.reports.views import View, Views, render
 
@@ -47,7 +49,7 @@ class Pages(Views):
             with suppress(StoreError, NotFoundError):  # its own row says what is wrong
                 latest = self.history.store.load(runs[0].id)
         alerts = self.history.series({}, _ALERTS) if front else []
-        offer = {"subjects": subjects, "functions": functions.FUNCTIONS, "dtypes": formats.FORMATS}
+        offer = {"subjects": subjects, "functions": functions.BASES, "dtypes": formats.FORMATS}
         return self.view(
             "home",
             "Runs",
@@ -59,6 +61,7 @@ class Pages(Views):
             choices={"branch": self.history.choices("branch"), "verdict": _VERDICTS},
             offer=offer,
             sweeps=SWEEPS,
+            forms=FORMS.values(),
         )
 
     def job(self, state: Any) -> View:
@@ -71,10 +74,13 @@ class Pages(Views):
         for function, group in groupby(leaders, lambda series: series.function):
             rows: dict[tuple[str, str], dict[str, Any]] = {}
             for series in group:
-                rows.setdefault((series.subject, series.device), {})[series.dtype] = series.last
+                rows.setdefault((series.subject, series.device), {})[series.key.dtypes] = (
+                    series.last
+                )
             shared = set.intersection(*map(set, rows.values()))
             boards[function] = dict(sorted(rows.items(), key=lambda row: _rank(row[1], shared)))
-        dtypes = [name for name in formats.FORMATS if any(s.dtype == name for s in leaders)]
+        dtypes = figures.dtypes(series.key for series in leaders)
+
         values = {"boards": boards, "dtypes": dtypes, "query": {"branch": branch}}
         choices = {"branch": self.history.choices("branch")}
         return self.view("leaderboard", "Leaderboard", choices=choices, **values)

@@ -21,7 +21,7 @@ from ulpwatch.engine.model.result import Result
 from ulpwatch.engine.model.tally import BUCKETS, FAULTS
 from ulpwatch.engine.storage.store import Run
 from ulpwatch.reference import functions
-from ulpwatch.reference.errors import NotFoundError, StoreError
+from ulpwatch.reference.errors import NotFoundError, StoreError, UsageError
 from ulpwatch.reports import chart, figures, verdicts
 from ulpwatch.reports.links import Served
 
@@ -67,7 +67,11 @@ class Views:
             return result.status != "ok", not regressed, severity, -(result.max_scaled_ulp or 0)
 
         ranked = sorted(numbered, key=rank)
-        fits = (r for _, r in ranked if function in (None, r.function) and dtype in (None, r.dtype))
+        fits = (
+            r
+            for _, r in ranked
+            if function in (None, r.function) and dtype in (None, r.dtype, r.key.dtypes)
+        )
         if (chosen := next(fits, None)) is None:
             raise NotFoundError(f"Run {run.id} has no such function and dtype.")
         found = [(n, r) for n, r in ranked if Cell.of(r).severity in ("error", "warning")]
@@ -89,14 +93,14 @@ class Views:
         for number in range(len(run.results)) if numbers is None else numbers:
             result = run.results[number]
             rows = worst.get(result.key, [])[:_WORST_SHOWN]
-            points = ((row, entries.point_of(row, result.form)) for row in rows)
+            points = ((row, entries.point_of(row, result.in_form)) for row in rows)
             yield self.view(
                 "case",
-                " ".join(result.key),
+                str(result.key),
                 run=run,
                 number=number,
                 result=result,
-                formula=getattr(functions.FUNCTIONS.get(result.function), "formula", ""),
+                formula=_formula(result),
                 past=past.get(number),
                 figure=_overlay(run, result, bins) if result.status == "ok" else None,
                 histogram=list(zip(names, result.histogram, strict=False)),
@@ -112,7 +116,7 @@ class Views:
     ) -> View:
         """A verdict against a run or a baseline's entries, with the case `number` first."""
         numbers = {r.key: n for n, r in enumerate(run.results)} if run else {}
-        cases = [(c, numbers.get((c.subject, c.function, c.dtype))) for c in verdict.cases]
+        cases = [(c, numbers.get(c.key)) for c in verdict.cases]
         cases.sort(key=lambda c: (c[1] != number or number is None, c[0].status != "worse"))
         moved = [n for case, n in cases if n is not None and (case.changes or n == number)]
         charts = {
@@ -133,7 +137,7 @@ class Views:
         lines = {r: self.history.region_maxima(digests, r) for r in regions[:_REGION_LINES]}
         links = [p.previous and self.links.compare(p.previous, p.run, p.number) for p in points]
         figure = chart.trend(points, _names(points, by), lines, links)
-        title = f"Trend of {series.subject} {series.function} {series.dtype}"
+        title = f"Trend of {series.key}"
         return self.view("trend", title, series=series, points=points, figure=figure, by=by)
 
     def _past(self, run: Run) -> dict[int, tuple[Series, TrendPoint]]:
@@ -143,15 +147,24 @@ class Views:
 
 
 def _rows_by_case(table: pd.DataFrame) -> RowsOfCase:
-    places = table.groupby(["subject", "function", "dtype"]).indices
+    names = [name for name in Key._fields if name in table]
+    groups = table.groupby(names, dropna=False).indices
+    places = {Key.of(dict(zip(names, key, strict=True))): rows for key, rows in groups.items()}  # type: ignore[call-overload]
     return lambda key: table.take(list(places.get(key, ())))
+
+
+def _formula(result: Result) -> str:
+    """That of a built-in function. A user's is never run here, and a newer release's is unknown."""
+    with suppress(UsageError):
+        return functions.lookup(result.function).formula
+    return ""
 
 
 def _overlay(run: Run, first: Result, bins: RowsOfCase) -> dict[str, Any] | None:
     """One case, and the run's other subjects on the same function and dtype."""
     beside = (r.subject for r in run.results if r.key[1:] == first.key[1:])
     subjects = [*dict.fromkeys([first.subject, *beside])][:_OVERLAID]
-    named = [(subject, bins((subject, first.function, first.dtype))) for subject in subjects]
+    named = [(subject, bins(first.key._replace(subject=subject))) for subject in subjects]
     return chart.errors(named, first)
 
 

@@ -79,6 +79,8 @@ def _check_head(document: RunDocument) -> None:
         used = [key[place] for key in keys]
         if not isinstance(document.job[name], list) or {*document.job[name]} != {*used}:
             raise UsageError(f"Its job's {name} are not those of its results.")
+    if {key.out_dtype for key in keys} - {None, *formats.FORMATS}:
+        raise UsageError("Its output dtypes are wrong.")
     statuses = dict(Counter(result.status for result in document.results))
     if {*document.job["dtypes"]} - {*formats.FORMATS} or document.statuses != statuses:
         raise UsageError("Its dtypes or its statuses are wrong.")

@@ -166,9 +166,10 @@ class Kernel:
     placed: Callable[[Placement], ArrayFunction] | None = None  # where we lay out its arrays
     arrays: tuple[str, ...] = ()  # those that the user's own compiled code indexes
     has_other_driver: bool = False
+    out: Format | None = None  # of its output, if not that of its inputs. The worker sets it.
 
     def from_host(self, *inputs: HostArray) -> HostArray:
-        return self.memory.get(self.run(*map(self.memory.put, inputs)))
+        return self.memory.output(self.run(*map(self.memory.put, inputs)))
 
 
 class Subject(Protocol):

@@ -33,6 +33,10 @@ class Memory:
             raise SubjectError(f"It returned a {type(y).__name__}, not a NumPy array.")
         return y
 
+    def output(self, y: Any) -> HostArray:
+        """The same for a subject's output, which need not have the inputs' dtype."""
+        return self.get(y)
+
     def padded(self, content: Any, at: int, size: int, fill: HostArray) -> Any:
         """An array of `fill` with `content` from index `at` on, aligned as a GPU's are."""
         room = np.empty(size * fill.itemsize + 256, np.uint8)
@@ -40,6 +44,13 @@ class Memory:
         end = at + len(content)
         array[:at], array[at:end], array[end:] = fill, content, fill
         return array
+
+
+def wrong_dtype(returned: str, given: str, out: Format | None) -> SubjectError:
+    advice = f"not {out.name}." if out else "If it is meant to, say so with --out-dtype."
+    return SubjectError(
+        f"It returned dtype {returned} for {given} inputs{',' if out else '.'} {advice}"
+    )
 
 
 def fenced(content: HostArray, at_end: bool) -> HostArray:
@@ -60,6 +71,7 @@ class CudaMemory(Memory):
 
     index: int
     fmt: Format
+    out: Format | None = None  # if it differs. Its arrays are told from the inputs by `output`.
 
     def put(self, x: Any) -> Any:
         import cupy
@@ -74,6 +86,9 @@ class CudaMemory(Memory):
 
     def get(self, y: Any) -> HostArray:
         return np.asarray(y.get()).view(self.fmt.dtype)
+
+    def output(self, y: Any) -> HostArray:
+        return np.asarray(y.get()).view((self.out or self.fmt).dtype)
 
     def padded(self, content: Any, at: int, size: int, fill: HostArray) -> Any:
         import cupy

@@ -39,6 +39,7 @@ KINDS = {
     "torch.compile": _Kind("libraries.pytorch", "the same, compiled by Inductor", _TORCH),
     "cupy": _Kind("libraries.cupy", "CuPy's functions", _CUPY),
     "jax": _Kind("libraries.jax", "JAX's own functions", _JAX),
+    "numpy": _Kind("libraries.numpy", "NumPy's own functions"),
     "scipy": _Kind("libraries.scipy", "scipy.special", "pip install scipy"),
     "onnxruntime": _Kind("libraries.onnx", "ONNX Runtime's operators, fused ones included", _ONNX),
     "libm": _Kind("libraries.libm", "this machine's C library"),
@@ -70,7 +71,7 @@ KINDS = {
     "file:": _Kind("files.recorded", "x and y recorded on any device", "", "FILE"),
 }
 
-CPU_ONLY = ("scipy", "libm", "python:", "c:", "file:")
+CPU_ONLY = ("numpy", "scipy", "libm", "python:", "c:", "file:")
 
 
 DEVICE_SUFFIX = re.compile(r"(?<!:)@(\w*(?::\d+)?)$")  # in `f.ll:@half` the @ starts a name

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from ulpwatch.engine.execution import worker
 from ulpwatch.engine.execution.case_run import CaseRun
@@ -16,13 +17,25 @@ from ulpwatch.engine.judging.builder import TallyBuilder
 from ulpwatch.engine.model import tally
 from ulpwatch.engine.model.case import Case
 from ulpwatch.engine.storage import results
-from ulpwatch.reference import formats, regions
+from ulpwatch.reference import formats, forms, functions, regions
 from ulpwatch.reference.formats import widen
 from ulpwatch.reference.functions import custom
 from ulpwatch.subjects import registry
 
 DATA = Path(__file__).with_name("data")
 ROOT = DATA.parents[1]
+
+
+ONE_INPUT = [each.name for each in functions.every(forms.PLAIN, forms.GRADIENT)]
+TYPICAL = ["gelu", "gelu_grad", "erf", "erfinv", "softplus", "hardswish", "relu2", "log", "rsqrt"]
+"""Between them, these have every kind of piece that a table has."""
+
+
+def quick_or_slow(names):
+    """Parameters of which `make test` runs the typical ones, and `make test-slow` the rest."""
+    return [
+        name if name in TYPICAL else pytest.param(name, marks=pytest.mark.slow) for name in names
+    ]
 
 
 def vectors(name):
@@ -55,19 +68,22 @@ def judged(function, fmt, chunks, subject):
                 y = subject(*batch.arrays(fmt))
             builder.add(batch, y)
         part = builder.part()
-        tally.absorb(bins, part, function, fmt, last)
+        tally.absorb(bins, part, function, last)
         last = part.last
     return bins
 
 
-def audited(subject, function, dtype, **options):
+def audited(subject, function, dtype, out_dtype=None, **options):
     """A case's result, with its steps taken in this process. It saves starting a worker."""
     spec = (
         registry.of_callable(subject, None, "cpu")
         if callable(subject)
         else registry.parse(subject, "cpu")
     )
-    run = CaseRun(Case(spec, custom.lookup(function), formats.lookup(dtype), **options))
+    fmt = formats.lookup(dtype)
+    function = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
+    run = CaseRun(Case(spec, function, fmt, **options))
+
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "pulse").write_bytes(worker.HEARTBEAT.pack(0, 0))
         worker.supervise(Path(folder, "pulse"))

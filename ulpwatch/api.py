@@ -30,6 +30,7 @@ def audit(
     dtype: Any = formats.WIDE,
     sweep: str = "standard",
     *,
+    out_dtype: Any = None,
     range: str | tuple[float, float] | None = None,
     budget: int | float | None = None,
     seed: int | None = None,
@@ -62,6 +63,7 @@ def described(
     subject: SubjectLike | Sequence[SubjectLike],
     function: str | Sequence[str],
     dtype: Any,
+    out_dtype: Any = None,
     against: SubjectLike | None = None,
     framework: str | None = None,
     inputs: str | PathLike[str] | None = None,
@@ -80,6 +82,7 @@ def described(
         against=None if against is None else specs[-1].typed,
         functions=several(function),
         dtypes=[formats.lookup(each).name for each in several(dtype)],
+        out_dtype=None if out_dtype is None else formats.lookup(out_dtype).name,
         inputs=inputs and fspath(inputs),
         flags=flags and several(flags),
         **fields,
@@ -88,7 +91,14 @@ def described(
 
 
 def measure(
-    function: str, dtype: Any, x: ArrayLike, y: ArrayLike, x2: ArrayLike | None = None
+    function: str,
+    dtype: Any,
+    x: ArrayLike,
+    y: ArrayLike,
+    x2: ArrayLike | None = None,
+    x3: ArrayLike | None = None,
+    *,
+    out_dtype: Any = None,
 ) -> pd.DataFrame:
     """Judge outputs that you already have: a row for each input, all as float64.
 
@@ -97,12 +107,15 @@ def measure(
     from ulpwatch.engine.judging import judge
     from ulpwatch.reference import oracle
 
-    found, fmt = custom.lookup(function), formats.lookup(dtype)
-    inputs, outputs = found.accept(fmt, x, x2), fmt.accept(y, "y")
+    fmt = formats.lookup(dtype)
+    found = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
+    inputs, outputs = found.accept(fmt, x, x2, x3), found.output(fmt).accept(y, "y")
+
     if outputs.shape != inputs.shape[1:]:
         raise UsageError(f"x has shape {inputs.shape[1:]} and y {outputs.shape}.")
     inputs, errors = inputs.reshape(len(inputs), -1), np.empty(outputs.size)
-    truth = oracle.evaluate(found, fmt, inputs)
+    truth = oracle.evaluate(found, fmt, inputs, outputs.ravel())
+
     judge.errors(outputs.ravel(), truth, errors)
     columns = dict(zip(found.arguments, inputs, strict=True))
     columns |= {"y": outputs.ravel(), "expected": truth.rounded, "ulp_error": errors}

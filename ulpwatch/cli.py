@@ -56,13 +56,17 @@ def audit(
         Option(
             "--function",
             "-f",
-            help="A name or FILE.py:NAME. Repeatable. [default: gelu, erf, erfinv]",
+            help=(
+                "A name from `ulpwatch functions`, or FILE.py:NAME. Repeatable. [default: gelu, "
+                "erf, erfinv]"
+            ),
         ),
     ] = None,
     dtype: Annotated[
         list[str] | None,
         Option("--dtype", "-d", help="Repeatable. [default: float16, bfloat16, float32, float64]"),
     ] = None,
+    out_dtype: options.OutDtype = None,
     sweep: Annotated[
         str | None, Option(help="standard, exhaustive or search. [default: standard]")
     ] = None,
@@ -111,6 +115,7 @@ def audit(
         "subjects": subjects or None,
         "functions": options.split(function),
         "dtypes": options.split(dtype),
+        "out_dtype": out_dtype,
         "sweep": sweep,
         "range": range_,
         "budget": budget,
@@ -161,11 +166,13 @@ def explain(
     function: str,
     dtype: str,
     inputs: Annotated[
-        list[str], Argument(metavar="X...", help="Decimal or hex floats; X,X2 for two inputs.")
+        list[str],
+        Argument(metavar="X...", help="Decimal or hex floats; X,X2 or X,X2,X3 for more inputs."),
     ],
     subject: Annotated[
         list[str] | None, Option(help="Also show this subject's output. Repeatable.")
     ] = None,
+    out_dtype: options.OutDtype = None,
     probes: Annotated[
         bool, Option("--probes", help="Also pass it alone, at other lengths, strided, ...")
     ] = False,
@@ -182,8 +189,8 @@ def explain(
     """Show single inputs: the true value, and each subject's output and error."""
     from ulpwatch import terminal
     from ulpwatch.engine import explain as engine
-    from ulpwatch.engine.diagnosis.probe_calls import LARGE, USUAL
     from ulpwatch.engine.execution.settings import Settings
+    from ulpwatch.engine.probing.probe_calls import LARGE, USUAL
     from ulpwatch.reference import formats
     from ulpwatch.reference.errors import unknown
     from ulpwatch.reference.functions import custom
@@ -192,7 +199,9 @@ def explain(
     if stray := next((text for text in inputs if text.startswith("--")), None):
         known = (name for each in context.command.params for name in each.opts)
         raise unknown("option", stray, (name for name in known if name.startswith("--")))
-    definition, fmt = custom.lookup(function), formats.lookup(dtype)
+    fmt = formats.lookup(dtype)
+    definition = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
+
     points = [definition.parse(fmt, text) for text in inputs]
     specs = [registry.parse(typed, device) for typed in subject or []]
     flags = options.compiler_flags(flag, include, define)
@@ -210,6 +219,7 @@ def export(
     function: Annotated[str, Option("--function", "-f")],
     dtype: Annotated[str, Option("--dtype", "-d")],
     output: Annotated[Path, Option("--output", "-o", help="A new NPY, NPZ, CSV or Parquet file.")],
+    out_dtype: options.OutDtype = None,
     sweep: Annotated[str, Option(help="standard or exhaustive.")] = "standard",
     range_: options.Range = None,
 ) -> None:
@@ -219,10 +229,13 @@ def export(
     from ulpwatch.reference import formats
     from ulpwatch.reference.functions import custom
 
-    definition, fmt = custom.lookup(function), formats.lookup(dtype)
+    fmt = formats.lookup(dtype)
+    definition = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
+
     count = from_files.export(output, definition, fmt, sweep_named(sweep), parse_range(range_))
     print(f"Wrote {count:,} inputs to {output}. Save them with their outputs, as y, and run:")
-    print(f"ulpwatch audit file:FILE -f {shlex.quote(definition.name)} -d {fmt.name}")
+    out = f" --out-dtype {definition.out.name}" if definition.out else ""
+    print(f"ulpwatch audit file:FILE -f {shlex.quote(definition.name)} -d {fmt.name}{out}")
 
 
 @app.command()
@@ -253,6 +266,14 @@ def subjects() -> None:
     from ulpwatch import terminal
 
     terminal.show_subjects()
+
+
+@app.command()
+def functions(json: options.Json = False) -> None:
+    """List the built-in functions, their parameters and their forms."""
+    from ulpwatch import listing
+
+    listing.show_functions(json)
 
 
 @app.command()

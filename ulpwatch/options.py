@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +31,9 @@ MemoryLimit = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, not in local processes.")
 ]
+OutDtype = Annotated[
+    str | None, Option(metavar="DTYPE", help="The output's dtype. [default: the input's]")
+]
 Range = Annotated[str | None, Option("--range", metavar="LO:HI", help="Only inputs from LO to HI.")]
 Flags = Annotated[
     list[str] | None, Option("--flag", help="For the compiler: --flag=--use_fast_math. Repeatable.")
@@ -42,7 +46,7 @@ Defines = Annotated[
 ]
 Signature = Annotated[
     str | None,
-    Option(help="What each parameter is, such as n,y,x: x, x2, y, xy, n, null or a number."),
+    Option(help="What each parameter is, such as n,y,x: x, x2, x3, y, xy, n, null or a number."),
 ]
 Grid = Annotated[
     str | None, Option(help="A kernel's blocks: a number, or n/K for one to each K elements.")
@@ -57,7 +61,10 @@ LabelPairs = Annotated[
 
 
 def split(names: list[str] | None) -> list[str] | None:
-    return [name for given in names for name in given.split(",")] if names else None
+    """Names that commas separate. A comma between brackets belongs to a function's parameters."""
+    return (
+        [name for given in names for name in re.split(r",(?![^()]*\))", given)] if names else None
+    )
 
 
 def compiler_flags(

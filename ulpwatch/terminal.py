@@ -21,10 +21,10 @@ from ulpwatch.engine.execution.steps import Step
 from ulpwatch.engine.explain import Explanation
 from ulpwatch.engine.gate.verdict import Verdict
 from ulpwatch.engine.model.case import Mismatch, SubjectStatus
-from ulpwatch.engine.model.parts import Probe
+from ulpwatch.engine.model.parts import Probe, show_call
 from ulpwatch.engine.model.result import Result, RunDocument
 from ulpwatch.reference.errors import NotInstalledError, UlpwatchError
-from ulpwatch.reference.exact import Exact
+from ulpwatch.reference.exact import Exact, chosen
 from ulpwatch.reference.formats import Format, short_hex
 from ulpwatch.reference.forms import Function
 from ulpwatch.reports import figures, verdicts
@@ -102,7 +102,8 @@ def show_run(run: RunDocument, footer: str) -> None:
 
 
 def _row(result: Result) -> list[str]:
-    name = [result.function, result.dtype]
+    name = [result.function, result.key.dtypes]
+
     if result.status != "ok":
         return [*name, "", result.status]
     return [
@@ -122,7 +123,7 @@ def _show_remarks(results: list[Result]) -> None:
     cases: dict[tuple[str, str], list[str]] = {}
     for result in results:
         for remark in _remarks(result):
-            cases.setdefault(remark, []).append(f"{result.function} {result.dtype}")
+            cases.setdefault(remark, []).append(f"{result.function} {result.key.dtypes}")
     for (text, style), names in cases.items():
         say(f"{'all' if len(names) == len(results) > 1 else ', '.join(names)}: {text}", style)
 
@@ -151,7 +152,7 @@ def _show_details(result: Result, whole: bool) -> None:
     )
     if not (result.faults or result.findings or result.misrounded or result.parity or advised):
         return
-    say(f"\n{'! ' if result.faults else ''}{result.function} {result.dtype}", "bold")
+    say(f"\n{'! ' if result.faults else ''}{result.function} {result.key.dtypes}", "bold")
     for finding in result.findings:
         text = f"{finding.kind}. {figures.prose(finding)}"
         _item(finding.severity, text, _STYLES[finding.severity])
@@ -198,7 +199,9 @@ def show_verdict(verdict: Verdict, headline: str) -> None:
 
 
 def show_explanations(function: Function, fmt: Format, explanations: list[Explanation]) -> None:
-    def both(value: float) -> str:
+    out = function.output(fmt)
+
+    def both(value: float, fmt: Format = out) -> str:
         return fmt.show(value) + (f"  ({short_hex(value)})" if math.isfinite(value) else "")
 
     def verdict(subject: SubjectStatus, y: float, truth: Exact) -> str:
@@ -214,13 +217,18 @@ def show_explanations(function: Function, fmt: Format, explanations: list[Explan
             return f"{both(found.y)}  {probe.verdict}, {probe.detail}"
         return f"{probe.verdict}: {probe.detail}" if probe.detail else probe.verdict
 
-    for point, truth, answers in explanations:
-        say(f"{function.name}({fmt.show_point(point)}) in {fmt.name}", "bold")
-        lines = list(zip(function.arguments, map(both, point), strict=True))
-        lines += [("true value", explain.decimal(truth)), ("rounded", both(truth.rounded))]
-        if math.isfinite(truth.rounded):
+    for point, truths, answers in explanations:
+        to = f" to {out.name}" if function.out else ""
+        say(f"{show_call(function.name, fmt.show_point(point))} in {fmt.name}{to}", "bold")
+        lines = [(name, both(x, fmt)) for name, x in zip(function.arguments, point, strict=True)]
+        if len(truths) > 1:
+            lines.append(("kink", "Either of these values is right, and so is any between them."))
+        for truth in truths:
+            lines += [("true value", explain.decimal(truth)), ("rounded", both(truth.rounded))]
+        if len(truths) == 1 and math.isfinite(truth.rounded):
             lines.append(("1 ULP", f"2^{truth.ulp_exponent}"))
         for outcome, y in answers:
+            truth = chosen(truths, out, y)
             lines.append((outcome.case.spec.typed, verdict(outcome.subject, y, truth)))
             lines += [(f"  {p.name}", probed(p, found)) for p, found in outcome.probes.items()]
         width = max(len(name) for name, _ in lines)

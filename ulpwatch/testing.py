@@ -11,7 +11,7 @@ from ulpwatch.engine.execution.settings import Settings
 from ulpwatch.engine.gate import checks, entries
 from ulpwatch.engine.gate.budgets import Allowed, Budget
 from ulpwatch.engine.model.job import plain_validation
-from ulpwatch.engine.model.parts import PROBED, excused
+from ulpwatch.engine.model.parts import PROBED, excused, show_call
 from ulpwatch.engine.model.result import Result
 from ulpwatch.reports import figures, verdicts
 
@@ -58,7 +58,8 @@ def assert_accurate(
 
 def _failure(done: checks.CheckResult, exactly: bool) -> str | None:
     result, entry = done.measured.result, done.measured.entry
-    name = " ".join(entry.key)
+    name = str(entry.key)
+
     if result.status != "ok":
         return f"{name} could not be judged ({result.status}). {result.reason}"
     probed = [kind for kind in PROBED if not excused(kind, True, done.allowances.allow)]
@@ -80,10 +81,10 @@ def _failure(done: checks.CheckResult, exactly: bool) -> str | None:
     rows = (row for row in done.measured.regions.values() if row["measured"])
     lines.append("Worst inputs:")
     for row in sorted(rows, key=lambda row: -row["max_ulp"])[:_WORST_SHOWN]:
-        point = fmt.show_point(entries.point_of(row, result.form, "worst_"))
+        point = fmt.show_point(entries.point_of(row, result.in_form, "worst_"))
         lines.append(
-            f"  {result.function}({point}) gives {fmt.show(row['worst_y'])}, "
-            f"not {fmt.show(row['worst_expected'])}: {figures.number(row['max_ulp'])} ULP"
+            f"  {show_call(result.function, point)} gives {result.out.show(row['worst_y'])}, "
+            f"not {result.out.show(row['worst_expected'])}: {figures.number(row['max_ulp'])} ULP"
         )
     lines += ["Findings:"] if result.findings else []
     lines += [f"  {each.severity}, {each.kind}: {each.message}" for each in result.findings]

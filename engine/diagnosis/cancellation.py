@@ -25,7 +25,7 @@ def find(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding], Mask]:
     for slope in _slopes(p):
         if (
             unexplained[slope].any()
-            and (number := _anchor(p[slope], unexplained[slope], evidence.fmt)) is not None
+            and (number := _anchor(p[slope], unexplained[slope], evidence.out)) is not None
         ):
             anchors.append(slope[number])
             size = abs(p.v[slope])

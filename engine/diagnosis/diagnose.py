@@ -4,7 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulpwatch.engine.diagnosis import cancellation, faults, gaps, matching, steps
+from ulpwatch.engine.diagnosis import (
+    cancellation,
+    faults,
+    gaps,
+    matching,
+    products,
+    rounding,
+    steps,
+)
 from ulpwatch.engine.diagnosis.evidence import Evidence
 from ulpwatch.engine.judging.points import JudgedPoints
 from ulpwatch.engine.judging.tolerance import runs
@@ -14,29 +22,52 @@ from ulpwatch.reference.formats import Mask
 
 def diagnose(evidence: Evidence, shapes: bool) -> list[Finding]:
     """With `shapes`, look at the error's shape too, and not only at single outputs."""
-    found, evidence = list(faults.find(evidence)), evidence.measurable()
-    if not shapes or len(evidence.points) < 2:
-        return found
-    if (match := matching.find(evidence)) is None:
-        shaped = _shapes(evidence, np.zeros(len(evidence.points), np.bool_))
-        return found + shaped + _ill_conditioned(evidence)
+    if not shapes or len(evidence.measurable().points) < 2:
+        return list(faults.find(evidence))
+    if not evidence.function.form.ordered and (rearranged := matching.rearranged(evidence)):
+        return [rearranged]
+    twice, explained = rounding.double_rounding(evidence) or (
+        None,
+        np.zeros(len(evidence.points), np.bool_),
+    )
+    rounded = [twice] if twice else rounding.biased(evidence)
+    p, form = evidence.points, evidence.function.form
+    if form.factors or form.own > 1:
+        parted = products.Parted(evidence)
+        kept = replace(evidence, points=p[~parted.is_excused].joined(parted.along))
+        along = _along_a_line(parted.line, np.zeros(len(parted.line.points), np.bool_))
+        shaped = [*along, *parted.findings(explained, [*rounded, *along])]
+    else:
+        kept, measured = evidence, np.isfinite(p.error) & np.isfinite(p.where)
+        shaped = _along_a_line(evidence.measurable(), explained[measured])
+    is_other = any(
+        each.kind == "wrong_function" and each.gap and each.own_error is not None for each in shaped
+    )
+    return [*faults.find(kept), *([] if is_other and not twice else rounded), *shaped]
+
+
+def _along_a_line(evidence: Evidence, explained: Mask) -> list[Finding]:
+    if len(evidence.points) < 2:
+        return []
+    if explained.mean() > 0.99 or (match := matching.find(evidence)) is None:
+        return _shapes(evidence, explained) + _ill_conditioned(evidence, explained)
     further = _shapes(match.rest, match.explained)
     if match.rest.function is evidence.function:
         further = [each for each in further if each.kind != "wrong_function"]
     else:
         beside = f" This is measured against {match.rest.function.name}."
         further = [replace(each, message=each.message + beside) for each in further]
-    return [*found, match.finding, *further]
+    return [match.finding, *further]
 
 
-def _ill_conditioned(evidence: Evidence) -> list[Finding]:
+def _ill_conditioned(evidence: Evidence, explained: Mask) -> list[Finding]:
     """Large errors that the scaled error forgives, unless they lead up to one that it does not."""
 
     def large(p: JudgedPoints) -> Mask:
-        return np.asarray(abs(p.error) > 4 * NOISE[evidence.fmt.bits])
+        return np.asarray(abs(p.error) > 4 * NOISE[evidence.out.bits])
 
     p = evidence.points
-    beyond, mask = p.where[evidence.beyond_noise(p)], large(p)
+    beyond, mask = p.where[evidence.beyond_noise(p)], large(p) & ~explained
     for run in runs(mask):
         reach = np.outer(p.where[run][[0, -1]], (0.5, 2))  # a binade to each side
         mask[run] = not ((reach.min() <= beyond) & (beyond <= reach.max())).any()

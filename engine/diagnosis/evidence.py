@@ -22,9 +22,10 @@ from ulpwatch.engine.model.case import Case
 from ulpwatch.engine.model.parts import GROSS, NOISE, AffectedRange, Finding, Severity, Witness
 from ulpwatch.engine.model.ranges import Axis
 from ulpwatch.engine.model.tally import Tally
+from ulpwatch.engine.probing.probes import is_ordinary
 from ulpwatch.reference import regions
 from ulpwatch.reference.formats import Floats, Format, Mask
-from ulpwatch.reference.forms import Function
+from ulpwatch.reference.forms import Function, Inputs
 
 OutputsOf = Callable[[InputList], Floats]
 PointTest = Callable[[JudgedPoints], Mask]
@@ -32,6 +33,7 @@ PointTest = Callable[[JudgedPoints], Mask]
 
 PLAIN = 2.0  # ULP. A bin within this is not looked into.
 _FEW, _MANY = 4, 32  # inputs from a plain bin, and from any other
+_ORDINARY = 4096
 _CENTRE = 2.0**-12
 _APART = 24  # sound inputs, over half a binade, part two ranges
 
@@ -44,20 +46,32 @@ class Evidence:
     points: JudgedPoints  # in ascending order of location
     axis: Axis
     call: OutputsOf | None  # None where the subject cannot be called
+    ordinary: JudgedPoints  # a fair sample of the inputs of usual size, with no witness among them
+    per_unit: bool = False  # its points' true values and gaps are divided by a product's factors
+
+    @property
+    def out(self) -> Format:
+        return self.function.output(self.fmt)
+
+    def judged(self, inputs: Inputs, y: Floats) -> JudgedPoints:
+        points = JudgedPoints.of(self.function, self.fmt, inputs, y)
+        return points.per_unit(self.function.form.scale(inputs)) if self.per_unit else points
 
     @cached_property
     def noise(self) -> float:
         """The scaled error to forgive. It is 1 for outputs that never use their last two bits."""
+        out, p = self.out, self.points
         y, r = (
-            self.fmt.ordinals(abs(each[np.isfinite(each) & (abs(each) >= self.fmt.least_normal)]))
-            for each in (self.points.y, self.points.r)
+            out.ordinals(abs(each[np.isfinite(each) & (abs(each) >= out.least_normal)]))
+            for each in (p.y, out.round(p.r))
         )
         coarse = not (y % 4).any() and np.count_nonzero(r % 4) > _MANY
-        return 1.0 if coarse else NOISE[self.fmt.bits]
+        return 1.0 if coarse else NOISE[out.bits]
 
     def against(self, other: Function) -> "Evidence":
-        p = self.points
-        return replace(self, function=other, points=JudgedPoints.of(other, self.fmt, p.inputs, p.y))
+        turned = replace(self, function=other)
+        points, ordinary = (turned.judged(p.inputs, p.y) for p in (self.points, self.ordinary))
+        return replace(turned, points=points, ordinary=ordinary)
 
     def measurable(self) -> "Evidence":
         """The evidence without the points whose error or location is not finite."""
@@ -67,15 +81,20 @@ class Evidence:
     def beyond_noise(self, p: JudgedPoints) -> Mask:
         """Errors that rounding cannot explain. A false zero is one, however steep the tail is."""
         lost = (p.y == 0) & (
-            abs(p.r) > min(self.noise, 2 ** (self.fmt.precision - 2)) * self.fmt.least
+            abs(p.r) > min(self.noise, 2 ** (self.out.precision - 2)) * self.out.least
         )
-        for root in map(float, self.function.definition.roots):
+        for root in self.function.shape.roots[:_MANY] if self.function.form.own == 1 else ():
             lost &= abs(p.where - root) > abs(root) / 4
         return np.asarray(np.isfinite(p.error) & ((abs(p.scaled) > self.noise) | lost))
 
     def near_underflow(self, p: JudgedPoints) -> Mask:
-        """Results so small that an intermediate may be subnormal, and the output with it."""
-        return np.asarray(np.maximum(abs(p.r), abs(p.y)) < 2.0 ** (0.8 * self.fmt.emin))
+        """Subnormal inputs, and results so small that an intermediate may be subnormal."""
+        is_faint = np.maximum(abs(p.r), abs(p.y)) < self.faint
+        return np.asarray(is_faint | ((abs(p.where) < self.fmt.least_normal) & (p.where != 0)))
+
+    @property
+    def faint(self) -> float:
+        return float(2.0 ** (0.8 * self.out.emin))
 
     def meets(self, p: JudgedPoints, classes: int) -> Mask:
         """Where an output meets any of these fault classes, which are a mask of the judge's."""
@@ -85,7 +104,8 @@ class Evidence:
 
     def severity(self, mask: Mask) -> Severity:
         p = self.points[mask]
-        if (abs(p.gap) > GROSS * np.maximum(abs(p.r), 1)).any():
+        unit = 1 if self.per_unit else abs(self.function.form.scale(p.inputs))
+        if (abs(p.gap) > GROSS * np.maximum(abs(p.r), unit)).any():
             return "error"
         return "warning" if (abs(p.scaled) > 2 * self.noise).any() or not p.y.all() else "note"
 
@@ -149,7 +169,9 @@ class Evidence:
         if not 0 <= start < len(self.points) or np.isnan(self.points.where[start]):
             return None
         pair, form, fmt = self.points[[start, end]], self.function.form, self.fmt
-        like = None if self.axis.first <= 0 <= self.axis.last else pair.inputs[:, 1]
+        is_neutral = form.is_sum and self.axis.first <= 0 <= self.axis.last
+        like = None if is_neutral else pair.inputs[:, 1]
+
         ends = fmt.ordinals(fmt.round(form.inputs_at(pair.where, like)))
         a, b = map(int, ends[0])
         if abs(a - b) == 1 and form.ordered:
@@ -157,10 +179,11 @@ class Evidence:
         if self.call is None or a == b or not self.axis.holds(ends).all():
             return None
         while True:
-            pieces = min(abs(b - a), 256 if self.function.definition.tabulated else 16)
+            pieces = min(abs(b - a), 256 if self.function.tabulated else 16)
             cuts = [a + (b - a) * k // pieces for k in range(pieces + 1)]
             inputs = InputList(np.vstack([cuts, np.tile(ends[1:, :1], len(cuts))]))
-            judged = JudgedPoints.of(self.function, fmt, inputs.values(fmt), self.call(inputs))
+            judged = self.judged(inputs.values(fmt), self.call(inputs))
+
             if (kept := pick(judged)) is None:
                 return None
             a, b = cuts[kept : kept + 2]
@@ -201,7 +224,18 @@ def gather(
     every = every.distinct()
     judged = JudgedPoints.of(function, fmt, every.values(fmt), np.asarray(every.outputs))
     in_order = judged[np.argsort(judged.where, kind="stable")]
-    return Evidence(function, function, fmt, in_order, case.axis, call)
+    return Evidence(
+        function, function, fmt, in_order, case.axis, call, _ordinary(case, sample, call)
+    )
+
+
+def _ordinary(case: Case, sample: InputList, call: OutputsOf | None) -> JudgedPoints:
+    usual = is_ordinary(case.function.form, sample.values(case.fmt))
+    usual = usual if np.count_nonzero(usual) >= 2 * _MANY else np.ones_like(usual)
+    some = sample[spread(usual, _ORDINARY if case.function.tabulated else _ORDINARY // 8)]
+    if (y := call(some) if call else some.outputs) is None:
+        some, y = some[:0], np.empty(0)
+    return JudgedPoints.of(case.function, case.fmt, some.values(case.fmt), y)
 
 
 def _thinned(sample: InputList, where: Floats, fmt: Format, bins: Tally) -> InputList:

@@ -13,8 +13,9 @@ from ulpwatch.reference.formats import Mask
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    p, fmt, definition = evidence.points, evidence.fmt, evidence.function.definition
-    low, high = order.bounds(definition, fmt)
+    p, fmt, function = evidence.points, evidence.out, evidence.function
+    low, high = order.bounds(function, evidence.fmt)
+    limits = fmt.round(np.array(function.shape.limits if low > -np.inf or high < np.inf else []))
 
     def meeting(classes: int) -> PointTest:
         return lambda q: _ordinary(q) & evidence.meets(q, classes)
@@ -24,7 +25,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
     def outside(q: JudgedPoints) -> Mask:
         """Past a limit at all, or past a minimum or maximum by more than rounding noise."""
-        past_limit = np.isin(np.where(q.y < low, low, high), list(map(float, definition.limits)))
+        past_limit = np.isin(np.where(q.y < low, low, high), limits)
+
         out = _ordinary(q) & np.isfinite(q.y) & evidence.meets(q, judge.OUT_OF_RANGE)
         return out & (past_limit | evidence.beyond_noise(q))
 
@@ -62,7 +64,8 @@ def _at_onset(evidence: Evidence, found: Finding, why: str, test: PointTest) -> 
 
 
 def _first(p: JudgedPoints) -> JudgedPoints:
-    return p[remoteness(p.where).argmin()]
+    """The point nearest to ordinary inputs: by its location, and then by its other operands."""
+    return p[np.lexsort((remoteness(p.inputs[1:]).sum(axis=0), remoteness(p.where)))[0]]
 
 
 def _ordinary(p: JudgedPoints) -> Mask:

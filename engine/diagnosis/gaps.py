@@ -32,11 +32,16 @@ def rough(evidence: Evidence, unexplained: Mask, treads: NDArray[np.intp]) -> Ma
     noisy: Mask = unexplained & (kinks > _ROUGH * nearby) & (nearby > _WINDOW / 4)
     noisy &= np.count_nonzero(noisy) >= _WINDOW
     noisy[treads], noisy[treads + 1] = unexplained[treads], unexplained[treads + 1]
-    if not noisy.any() or _bits(evidence, noisy) < _FEWEST_BITS:
+    if not noisy.any() or not is_small(evidence, noisy):
         return np.zeros_like(noisy)
     # Where the function is flat, rounding gives a smooth error of the same size.
     level: Mask = unexplained & (abs(scaled) <= 4 * np.quantile(abs(scaled[noisy]), 0.95))
     return level
+
+
+def is_small(evidence: Evidence, mask: Mask) -> bool:
+    """Whether these errors leave enough digits to be a coarser rounding."""
+    return _bits(evidence, mask) >= _FEWEST_BITS
 
 
 def scattered(evidence: Evidence, unexplained: Mask) -> bool:
@@ -44,13 +49,13 @@ def scattered(evidence: Evidence, unexplained: Mask) -> bool:
     gap = evidence.points.gap
     together = unexplained[1:] & unexplained[:-1] & (np.sign(gap[1:]) == np.sign(gap[:-1]))
     few = np.count_nonzero(together) < np.count_nonzero(unexplained) / 2
-    return bool(few and _bits(evidence, unexplained) >= _FEWEST_BITS)
+    return bool(few and is_small(evidence, unexplained))
 
 
 def _bits(evidence: Evidence, mask: Mask) -> int:
     """The effective precision q: rounding to q bits leaves 95% of relative errors below 2^-q."""
     level = max(float(np.quantile(abs(evidence.points.scaled[mask]), 0.95)), 0.5)
-    return max(round(evidence.fmt.precision - 1 - math.log2(level)), 0)
+    return max(round(evidence.out.precision - 1 - math.log2(level)), 0)
 
 
 def low_precision(evidence: Evidence, mask: Mask) -> list[Finding]:
@@ -58,7 +63,7 @@ def low_precision(evidence: Evidence, mask: Mask) -> list[Finding]:
         return []
     at = np.flatnonzero(mask)
     typical = at[np.argsort(abs(evidence.points.scaled[at]))[int(0.95 * (len(at) - 1))]]
-    bits, fmt = _bits(evidence, mask), evidence.fmt
+    bits, fmt = _bits(evidence, mask), evidence.out
     what = f"About {bits} good bits of {fmt.name}'s {fmt.precision}"
     why = "The error is rough and level, as when a step is worked in a narrower type."
     found = Finding("low_precision", evidence.severity(mask), what, effective_bits=bits)
@@ -93,7 +98,7 @@ def flush(evidence: Evidence, unexplained: Mask) -> list[Finding]:
         mask[run] &= near_underflow[run].all()
     if not mask.any():
         return []
-    subnormal = np.minimum(abs(p.r), abs(p.where)) < evidence.fmt.least_normal
+    subnormal = (abs(p.r) < evidence.out.least_normal) | (abs(p.where) < evidence.fmt.least_normal)
     above = "" if subnormal[mask].all() else " or not far above"
     what = f"Zero where the input or the result is subnormal{above},"
     at = int(np.where(mask, abs(p.r), 0).argmax())

@@ -1,27 +1,20 @@
-"""Whether the outputs follow another known function, or the right one with one term mis-scaled.
-
-from ulpwatch.engine.judging.tolerance import runs
-
-Each guess is first tried with mpmath on a few inputs, so that only a likely one costs a table.
-"""
+"""Whether the outputs follow another known function, or the right one with one term mis-scaled."""
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from mpmath import mp
 
+from ulpwatch.engine.diagnosis import guesses
 from ulpwatch.engine.diagnosis.evidence import PLAIN, Evidence, remoteness, spread
 from ulpwatch.engine.judging.points import JudgedPoints
 from ulpwatch.engine.judging.tolerance import runs
-from ulpwatch.engine.model.parts import Finding
-from ulpwatch.reference.definition import Definition, precision
+from ulpwatch.engine.model.parts import AffectedRange, Finding, show_call
 from ulpwatch.reference.formats import Floats, Mask
 from ulpwatch.reference.forms import Function
-from ulpwatch.reference.functions import alternatives
 
 _FEW = 8  # inputs
+_MOST_TRIED = 3  # functions, on all the evidence
 _NEARER = 4  # times: a guess must shrink the error this much
 _MOST = 0.75  # at this share of the inputs that can tell
 
@@ -30,6 +23,7 @@ class Match(NamedTuple):
     finding: Finding
     rest: Evidence  # in which to look for further findings
     explained: Mask
+    misses: int = 0  # points that it leaves wrong
 
 
 def find(evidence: Evidence) -> Match | None:
@@ -39,13 +33,10 @@ def find(evidence: Evidence) -> Match | None:
         return None
     # The largest gaps, as a tail would be within noise of any function.
     few = p[spread(decisive & (abs(p.gap) >= np.median(abs(p.gap[decisive]))), _FEW)]
-    guesses = {
-        other: _values(other.definition, tuple(few.where))
-        for other in alternatives(evidence.function)
-    }
-    for other, values in sorted(guesses.items(), key=lambda g: _share_left(few.y - g[1], few)):
-        if _share_left(few.y - values, few) < 1 / _NEARER and (match := _function(evidence, other)):
-            return match
+    if matches := list(
+        filter(None, (_function(evidence, each) for each in _likely(evidence, few)))
+    ):
+        return min(matches, key=lambda match: match.misses)
     if not _usual(p, evidence.beyond_noise(p)).any():
         return None
     name = evidence.function.name
@@ -53,7 +44,8 @@ def find(evidence: Evidence) -> Match | None:
         (f"It is {name} times {{scale}}.", few.v, None),
         ("It is {share} throughout.", few.v * 0 + 1, None),
     ]
-    for other, values in guesses.items():
+    for other in guesses.parts(evidence.function):
+        values = guesses.values(other, few.inputs)
         part = f"the part of {name} beyond {other.name} has a wrong factor of {{scale}}."
         terms.append(
             (f"The gap is {{share}} ({name} - {other.name}): {part}", few.v - values, other)
@@ -67,19 +59,64 @@ def find(evidence: Evidence) -> Match | None:
     return _term(evidence, term, words)
 
 
-@lru_cache(maxsize=64)
-def _values(definition: Definition, inputs: tuple[float, ...]) -> Floats:
-    low, high = definition.domain
-    low, high = max(low, -(2**16)), min(high, 2**16)
-    with precision(64):
-        return np.array(
-            [definition.value(mp.mpf(x)) if low < x < high else np.nan for x in inputs], float
+def _likely(evidence: Evidence, few: JudgedPoints) -> list[Function]:
+    """The few functions that fit these points best. A fitted parameter has to fit far better."""
+    y, shares = few.v + few.gap, {}
+    for other in guesses.others(evidence.function):
+        # Two points rule out nearly all.
+        if _share_left(y[3:5] - guesses.values(other, few.inputs[:, 3:5]), few[3:5], 0) < 1 / 2:
+            shares[other] = _share_left(y - guesses.values(other, few.inputs), few)
+    fitting = {other: share for other, share in shares.items() if share < 1 / _NEARER}
+    best = min(fitting.values(), default=1.0)
+    floor = _share_left(np.ldexp(1.0, few.ulp_exponent), few)  # what rounding leaves
+    if best > floor and evidence.beyond_noise(few).any():
+        for other in guesses.fitted(evidence.function, few.inputs, y):
+            share = _share_left(y - guesses.values(other, few.inputs), few, 0.8)
+            fitting |= {other: share} if share < min(best / _NEARER, max(2 * floor, 2**-10)) else {}
+    return sorted(fitting, key=lambda other: max(fitting[other], floor))[:_MOST_TRIED]
+
+
+def rearranged(evidence: Evidence) -> Finding | None:
+    """Whether it computes the right base function, but in another form or of other inputs."""
+    p, function = evidence.ordinary, evidence.function
+    p = p[evidence.beyond_noise(p) & (p.y != 0)]
+    if len(p) < max(_FEW, len(evidence.ordinary) / 8):
+        return None
+    few = p[spread(abs(p.gap) >= np.median(abs(p.gap)), _FEW)]
+    for other, rows in guesses.arrangements(function):
+        guess = guesses.values(other, few.inputs[rows]) * other.form.scale(few.inputs[rows])
+        if _share_left(few.y - guess, few) > 1 / _NEARER**2:
+            continue
+        q = JudgedPoints.of(other, evidence.fmt, p.inputs[rows], p.y)
+        if np.mean(nearer := abs(q.gap) * _NEARER < abs(p.gap)) < _MOST:
+            continue
+        names = [function.arguments[row] for row in rows]
+        why = "".join(f"It ignores {each}. " for each in function.arguments if each not in names)
+        if rows[0]:
+            roles = "Gate and value" if not function.form.is_gradient else f"x and {names[0]}"
+            why += f"{roles} are swapped. If it is meant to take them in that order, "
+            why += "say so with --signature, or wrap it."
+        calls = (
+            show_call(f.name, ", ".join(n))
+            for f, n in ((other, names), (function, function.arguments))
         )
+        gap, own_error = (float(abs(each[nearer]).max()) for each in (p.gap - q.gap, q.gap))
+        what = "It computes {}, not {}, which shows".format(*calls)
+        found = Finding(
+            "wrong_function", "error", what, matches=other.name, gap=gap, own_error=own_error
+        )
+        wrong = evidence.points.where[abs(evidence.points.error) > PLAIN]
+        ends = np.append(p.where, wrong[np.isfinite(wrong)])
+        extent = AffectedRange.of(float(ends.min()), float(ends.max()))
+        return evidence.shown(
+            found, why, [extent], p[int(np.where(nearer, abs(p.gap), -1).argmax())]
+        )
+    return None
 
 
-def _share_left(left: Floats, few: JudgedPoints) -> float:
-    """The share of the gap that a guess leaves."""
-    return float(np.median(np.nan_to_num(abs(left / few.gap), nan=np.inf)))
+def _share_left(left: Floats, few: JudgedPoints, quantile: float = 0.5) -> float:
+    """The share of the gap that a guess leaves: by default the median one."""
+    return float(np.quantile(np.nan_to_num(abs(left / few.gap), nan=1e300, posinf=1e300), quantile))
 
 
 def _usual(p: JudgedPoints, mask: Mask) -> Mask:
@@ -105,7 +142,8 @@ def _function(evidence: Evidence, other: Function) -> Match | None:
     what = f"It computes {other.name}, not {evidence.function.name}, which shows"
     found, rest = _found(evidence, what, why, apart & nearer, decisive & nearer), rest.measurable()
     found = replace(found, matches=other.name, gap=gap, own_error=own_error)
-    return Match(found, rest, np.zeros(len(rest.points), np.bool_))
+    misses = len(p) - int(np.count_nonzero(abs(q.error) <= PLAIN))
+    return Match(found, rest, np.zeros(len(rest.points), np.bool_), misses)
 
 
 def _term(evidence: Evidence, term: Floats, words: str) -> Match | None:

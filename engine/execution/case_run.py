@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ulpwatch.engine.diagnosis import probe_calls, probes
 from ulpwatch.engine.execution import advice, tasks
 from ulpwatch.engine.execution.steps import Step, Steps
 from ulpwatch.engine.inputs import from_files, sweeps
@@ -20,6 +19,7 @@ from ulpwatch.engine.model.case import FAILURES, Case, Mismatch, Outcome, ProbeR
 from ulpwatch.engine.model.parts import GROSS, Probe
 from ulpwatch.engine.model.ranges import INPUTS, RECORDED, SWEEPS, parse_range
 from ulpwatch.engine.model.tally import FAULTS, EndPoint
+from ulpwatch.engine.probing import probe_calls, probes
 from ulpwatch.reference.errors import DeviceError, KilledError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Mask
 
@@ -89,7 +89,7 @@ class CaseRun:
         while self._added in self._early:
             runtime, part, parity = self._early.pop(self._added)
             outcome.subject.ran_on(runtime)
-            tally.absorb(outcome.bins, part, case.function, case.fmt, self._last)
+            tally.absorb(outcome.bins, part, case.function, self._last)
             outcome.parity += parity
             self._added, self._last = self._added + 1, part.last
         if self._added < self._chunks:

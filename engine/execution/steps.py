@@ -22,12 +22,15 @@ class Task:
     fmt: Format
     function_file: Path | None = None
     function_sha256: str | None = None
+    out: Format | None = None
 
     @property
     def function(self) -> Function:
         if self.function_file:
-            return custom.load(self.function_name, self.function_file, self.function_sha256)
-        return functions.lookup(self.function_name)
+            found = custom.load(self.function_name, self.function_file, self.function_sha256)
+        else:
+            found = functions.lookup(self.function_name)
+        return found.writing(self.out, self.fmt)
 
     @property
     def case(self) -> Case:
@@ -44,7 +47,10 @@ class Step(NamedTuple):
     @classmethod
     def of(cls, case: Case, code: Callable[..., Any], *arguments: Any) -> "Step":
         function = case.function
-        task = Task(case.spec, function.name, case.fmt, function.file, function.sha256)
+        task = Task(
+            case.spec, function.name, case.fmt, function.file, function.sha256, function.out
+        )
+
         return cls(case.spec, code, (task, *arguments))
 
 

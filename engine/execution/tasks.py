@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulpwatch.engine.diagnosis import probe_calls, probes
 from ulpwatch.engine.execution import worker
 from ulpwatch.engine.execution.steps import Task
 from ulpwatch.engine.inputs.batches import Batch, InputList
@@ -22,6 +21,7 @@ from ulpwatch.engine.inputs.sweeps import SearchPlan
 from ulpwatch.engine.model.case import ProbeResults
 from ulpwatch.engine.model.parts import NO_PARITY, Finding, Parity
 from ulpwatch.engine.model.tally import PartialTally, Tally
+from ulpwatch.engine.probing import probe_calls, probes
 from ulpwatch.reference.formats import Floats, Mask, widen
 from ulpwatch.subjects.base import RuntimeInfo
 from ulpwatch.subjects.files import recorded
@@ -48,7 +48,8 @@ def judge_chunk(
         for batch, y in chain([first], batches):
             tallies.add(batch, y)
             if file:
-                theirs = np.frombuffer(file.read(y.nbytes), fmt.dtype)
+                theirs = np.frombuffer(file.read(y.nbytes), y.dtype)
+
                 compared += parity.compare(function, fmt, batch, y, theirs)
     runtime = worker.runtime(task) if _recorded_outputs(chunk) is None else recorded.RUNTIME
     return Judged(runtime, tallies.part(), compared)
@@ -108,7 +109,7 @@ def probe(
     found, outputs = probes.run(worker.call, worker.load(task), case, values, names, watched)
     if watched is not None or not any(probe.differing for probe in found):
         return found, None
-    from ulpwatch.engine.diagnosis import probe_errors
+    from ulpwatch.engine.probing import probe_errors
 
     return probe_errors.judged(case, values, found, outputs)
 
@@ -144,6 +145,7 @@ def _recorded_outputs(chunk: Batch) -> Floats | None:
 def _outputs(task: Task, chunk: Batch) -> Iterator[tuple[Batch, HostArray]]:
     fmt = task.fmt
     if (given := _recorded_outputs(chunk)) is not None:
-        return iter([(chunk, fmt.narrow(given))])
+        return iter([(chunk, task.case.out.narrow(given))])
+
     kernel, batches = worker.load(task), chunk.split(chunk.BATCH)
     return ((each, worker.call(kernel, each.arrays(fmt))) for each in batches)

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import chdir
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +25,7 @@ from ulpwatch.reference.errors import DeviceError, SubjectError, UnsupportedErro
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import Kernel, RuntimeInfo
 from ulpwatch.subjects.files import bundles
-from ulpwatch.subjects.memory import HostArray
+from ulpwatch.subjects.memory import HostArray, wrong_dtype
 
 T = TypeVar("T")
 HEARTBEAT = struct.Struct("dq")
@@ -102,7 +103,7 @@ def load(task: Task) -> Kernel:
         with chdir(task.spec.directory or "."):
             kernel = registry.adapter(task.spec.kind).load(task.spec, function, fmt)
         bundles.require_unchanged(task.spec)
-        return kernel
+        return replace(kernel, out=function.out)
 
     faulthandler.disable()
     _supervisor.log = watching.LaunchLog()
@@ -122,8 +123,9 @@ def call(kernel: Kernel, inputs: list[HostArray], grace: float = 0.0) -> HostArr
     y = _supervisor.call(kernel.from_host, *inputs, grace=grace)
     if y.shape != shape:
         raise SubjectError(f"It returned shape {y.shape} for inputs of shape {shape}.")
-    if y.dtype != dtype:
-        raise SubjectError(f"It returned dtype {y.dtype} for {dtype} inputs.")
+    if y.dtype != (kernel.out.dtype if kernel.out else dtype):
+        raise wrong_dtype(str(y.dtype), str(dtype), kernel.out)
+
     return np.require(y, requirements=["C", "A", "W", "E"])
 
 

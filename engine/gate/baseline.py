@@ -48,7 +48,10 @@ def read(path: Path) -> list[Entry]:
 
 def write(path: Path, cases: Sequence[Entry]) -> None:
     """Replace the file at one stroke, so that it is never half written."""
-    listed = ",\n".join(_spelt(case) for case in sorted(cases, key=lambda c: (c.key, c.device)))
+    listed = ",\n".join(
+        _spelt(case)
+        for case in sorted(cases, key=lambda c: (c.key[:3], c.out_dtype or "", c.device))
+    )
     text = (
         f'{{\n "format_version": {FORMAT_VERSION},\n "columns": {json.dumps(Region._fields)},\n'
         f' "cases": [\n{listed}\n ]\n}}\n'

@@ -79,7 +79,10 @@ def broken(
         if (getattr(result, name) or 0) > limit:
             worst = max((row for row in regions if row["measured"]), key=lambda row: row[name])
             yield change(
-                name, limit, getattr(result, name), entries.point_of(worst, result.form, "worst_")
+                name,
+                limit,
+                getattr(result, name),
+                entries.point_of(worst, result.in_form, "worst_"),
             )
         elif result.fidelity == "modelled":
             yield change(name, limit, "modelled").model_copy(

@@ -14,7 +14,7 @@ from ulpwatch.engine.gate.budgets import Budget, Ranged
 from ulpwatch.engine.gate.entries import MeasuredCase, Row
 from ulpwatch.engine.gate.rules import STRICT, Allowances
 from ulpwatch.engine.gate.verdict import Change
-from ulpwatch.engine.model.case import Case, Outcome
+from ulpwatch.engine.model.case import Case, Key, Outcome
 from ulpwatch.engine.model.result import Result
 from ulpwatch.engine.model.tally import FAULTS
 from ulpwatch.engine.storage import results, tables
@@ -86,7 +86,7 @@ def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
         found = entries.measured(failed, environment.OUR_VERSIONS, ())
         place = (check.case.spec.device or ("cuda" if gpu.count() else "cpu")).partition(":")[0]
         bare = entries.Entry(
-            **found.entry.model_dump(include={"subject", "function", "dtype", "method"}),
+            **found.entry.model_dump(include={*Key._fields, "method"}),
             device=place,
         )
         return CheckResult(outcomes[0], stored, found._replace(entry=bare))
@@ -102,7 +102,7 @@ def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
         for budget, each in zip((check.budget, *check.within), (whole, *ranged), strict=True)
         for change in _broken(budget, each, made[each], rows[each])
     ]
-    allowances = Allowances(check.allow, check.slack, _ulps(judged["bins"], check.case.fmt))
+    allowances = Allowances(check.allow, check.slack, _ulps(judged["bins"], check.case.out))
     found = entries.measured(stored, environment.OUR_VERSIONS, regions, true["faults"])
     return CheckResult(outcomes[0], stored, found._replace(over=over), allowances)
 

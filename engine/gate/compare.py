@@ -135,9 +135,9 @@ def _witnessed(change: Change, now: MeasuredCase) -> Change:
         change.command = result.command(result.worst.point, "--probes") if result.worst else None
         return change
     if (change.where, change.what) in now.faults:
-        inputs = entries.point_of(now.faults[change.where, change.what], result.form)
+        inputs = entries.point_of(now.faults[change.where, change.what], result.in_form)
     elif change.where in now.regions and now.regions[change.where]["measured"]:
-        inputs = entries.point_of(now.regions[change.where], result.form, "worst_")
+        inputs = entries.point_of(now.regions[change.where], result.in_form, "worst_")
     else:
         return change
     change.witness, change.command = result.fmt.show_point(inputs, ","), result.command(inputs)

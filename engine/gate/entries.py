@@ -6,13 +6,13 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ulpwatch.engine.diagnosis.probe_calls import LARGE
 from ulpwatch.engine.gate.verdict import Change
 from ulpwatch.engine.model.case import Key
 from ulpwatch.engine.model.parts import Severity
 from ulpwatch.engine.model.ranges import SWEEPS, parse_range
 from ulpwatch.engine.model.result import Result
 from ulpwatch.engine.model.tally import FAULTS
+from ulpwatch.engine.probing.probe_calls import LARGE
 from ulpwatch.engine.storage.store import Run
 from ulpwatch.kernels.fidelity import Fidelity
 from ulpwatch.reference.formats import short_hex
@@ -32,7 +32,7 @@ class Region(NamedTuple):
     mean_ulp: Figure
     max_scaled_ulp: Figure
     max_abs: Figure
-    worst: str | None  # X, or X,X2
+    worst: str | None  # X, X,X2 or X,X2,X3
     faults: dict[str, int]
 
 
@@ -50,6 +50,7 @@ class Entry(BaseModel):
     subject: str
     function: str
     dtype: str
+    out_dtype: str | None = None
     device: str
     fidelity: Fidelity | None = None
     sweep: str = ""  # all that decides the inputs
@@ -67,7 +68,7 @@ class Entry(BaseModel):
 
     @property
     def key(self) -> Key:
-        return self.subject, self.function, self.dtype
+        return Key(self.subject, self.function, self.dtype, self.out_dtype)
 
     @property
     def place(self) -> str:
@@ -103,7 +104,7 @@ def measured(
     """A result and its rows as the gate sees them. `environment` is that of its run."""
     rows = {row["region"]: row for row in regions}
     entry = Entry(
-        **result.model_dump(include={"subject", "function", "dtype", "fidelity"}),
+        **result.model_dump(include={*Key._fields, "fidelity"}),
         device=device_of(result),
         sweep=_sweep(result, environment.get("standard_sweep_version")),
         method=environment.get("method_version", 1),
@@ -116,7 +117,7 @@ def measured(
         environment=_environment(result),
         approximations=sorted(each.instruction for each in result.approximations),
         findings={f.kind: f.severity for f in sorted(result.findings, key=lambda f: f.kind)},
-        regions={name: _region(row, result.form) for name, row in rows.items()},
+        regions={name: _region(row, result.in_form) for name, row in rows.items()},
     )
     return MeasuredCase(result, entry, rows, {(row["region"], row["fault"]): row for row in faults})
 
@@ -132,7 +133,7 @@ def of_run(run: Run, witnesses: bool = True) -> Iterator[MeasuredCase]:
 def by_case(rows: Iterable[Row]) -> dict[Key, list[Row]]:
     groups: dict[Key, list[Row]] = {}
     for row in rows:
-        groups.setdefault((row["subject"], row["function"], row["dtype"]), []).append(row)
+        groups.setdefault(Key.of(row), []).append(row)
     return groups
 
 

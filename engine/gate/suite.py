@@ -13,7 +13,7 @@ from ulpwatch.engine.gate.budgets import Allowed, Budget, Limit, Ranged
 from ulpwatch.engine.gate.checks import Check
 from ulpwatch.engine.model.case import Case
 from ulpwatch.engine.model.job import LocalJob, plain_validation
-from ulpwatch.engine.model.ranges import checked_axis, parse_range
+from ulpwatch.engine.model.ranges import checked_axis, is_judged_in_blocks, parse_range
 from ulpwatch.reference.errors import UsageError, unknown
 from ulpwatch.subjects import registry
 
@@ -27,6 +27,7 @@ class _CaseTable(Budget):
     subjects: Several = Field(alias="subject")
     functions: Several = Field(alias="function")
     dtypes: Several = Field(alias="dtype")
+    out_dtype: str | None = None
     sweep: str | None = None
     range: str | tuple[float, float] | None = None
     budget: int | float | None = None
@@ -95,10 +96,8 @@ def _checks(table: Any, directory: str, device: str | None, fallback: Any) -> li
 
 def _can_widen(case: Case) -> bool:
     """Whether every input takes only seconds, and a hash tells when its code has changed."""
-    quick = (
-        case.fmt.bits == 32 and case.function.form.ordered and case.function.definition.tabulated
-    )
-    return quick and case.sweep == "standard" and case.spec.kind in registry.COMPILED
+    is_hashed = case.sweep == "standard" and case.spec.kind in registry.COMPILED
+    return is_hashed and is_judged_in_blocks(case.function, case.fmt)
 
 
 def _spelling(table: Any, model: type[BaseModel]) -> None:

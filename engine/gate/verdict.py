@@ -1,6 +1,6 @@
 """The one model of a verdict, shared by the gate, `compare`, the REST API and the pages."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -39,6 +39,7 @@ class CaseVerdict(BaseModel):
     subject: str
     function: str
     dtype: str
+    out_dtype: str | None = None
     device: str = ""
     fidelity: Fidelity | None = None
     status: CaseStatus
@@ -50,12 +51,15 @@ class CaseVerdict(BaseModel):
 
     @classmethod
     def of(cls, key: Key, status: CaseStatus, reason: str | None, stale: bool = False) -> Self:
-        names: dict[str, Any] = dict(zip(("subject", "function", "dtype"), key, strict=True))
-        return cls(**names, status=status, reason=reason, needs_update=stale)
+        return cls(**key._asdict(), status=status, reason=reason, needs_update=stale)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.subject, self.function, self.dtype, self.out_dtype)
 
     @property
     def name(self) -> str:
-        return f"{self.subject} {self.function} {self.dtype}"
+        return str(self.key)
 
     @property
     def place(self) -> str:

@@ -10,7 +10,7 @@ from ulpwatch.reference.errors import StoreError
 
 FILTERS = ("subject", "function", "dtype", "device", "branch")
 _SCHEMA = """
--- Edition 2. Raise it when the gate's rules or the records change.
+-- Edition 3. Raise it when the gate's rules or the records change.
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT PRIMARY KEY, branch TEXT, gate TEXT, verdict TEXT, severity TEXT, damage TEXT,
@@ -20,8 +20,8 @@ CREATE INDEX IF NOT EXISTS runs_by_verdict ON runs (verdict, id);
 CREATE INDEX IF NOT EXISTS runs_by_branch ON runs (branch, id);
 CREATE INDEX IF NOT EXISTS damaged ON runs (id) WHERE damage IS NOT NULL;
 CREATE TABLE IF NOT EXISTS series (
-    id TEXT PRIMARY KEY, subject TEXT, function TEXT, dtype TEXT, device TEXT, sweep TEXT,
-    branch TEXT, repository TEXT, whole INTEGER, runs INTEGER, last TEXT, first_bad TEXT
+    id TEXT PRIMARY KEY, subject TEXT, function TEXT, dtype TEXT, out_dtype TEXT, device TEXT,
+    sweep TEXT, branch TEXT, repository TEXT, whole INTEGER, runs INTEGER, last TEXT, first_bad TEXT
 );
 CREATE INDEX IF NOT EXISTS series_in_order
     ON series (first_bad IS NULL, runs = 1, last DESC, subject, function, dtype);

@@ -110,6 +110,9 @@ class _Writer:
                 continue
             key = entry.model_dump(include={"subject", "function", "dtype", "device", "sweep"})
             key |= {name: labels.get(name, "") for name in ("branch", "repository")}
+            key |= (
+                {"out_dtype": entry.out_dtype} if entry.out_dtype else {}
+            )  # other ids stay the same
             text = entry.model_dump_json(exclude={"environment", "code"})
             series, digest = disk.digest(json.dumps(key)), disk.digest(text)
             whole = not (result.range or result.sweep == "inputs")

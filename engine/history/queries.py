@@ -55,7 +55,7 @@ class History:
         test, values = _equal({"branch": branch})
         latest = (
             f"SELECT id, max(last) FROM series WHERE whole = 1 AND {test} GROUP BY "
-            "subject, function, dtype, device"
+            "subject, function, dtype, out_dtype, device"
         )
         return self._series(
             f"id IN (SELECT id FROM ({latest})) ORDER BY last DESC LIMIT ?", *values, limit

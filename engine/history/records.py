@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from ulpwatch.engine.gate import verdict
 from ulpwatch.engine.gate.verdict import Change
+from ulpwatch.engine.model.case import Key
 from ulpwatch.engine.model.parts import Severity, Status
 from ulpwatch.engine.model.result import Result, RunHead
 from ulpwatch.kernels.fidelity import Fidelity
@@ -55,6 +56,7 @@ class Series(BaseModel):
     subject: str
     function: str
     dtype: str
+    out_dtype: str | None
     device: str
     sweep: str
     branch: str
@@ -62,6 +64,10 @@ class Series(BaseModel):
     runs: int
     last: TrendPoint
     first_bad: TrendPoint | None  # the earliest regression that the last run still has
+
+    @property
+    def key(self) -> Key:
+        return Key(self.subject, self.function, self.dtype, self.out_dtype)
 
     @property
     def place(self) -> str:

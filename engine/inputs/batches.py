@@ -65,7 +65,12 @@ class InputList:
         return widen(self.arrays(fmt))
 
     def thinned(self) -> "InputList":
-        return self[:: -(-self.size // _SAMPLE)]
+        """One point of every few. Where each x has a run of points, the place in the run varies."""
+        step = -(-self.size // _SAMPLE)
+        at = np.arange(0, self.size, step)
+        if len(self.ordinals) > 1:
+            at += (np.random.PCG64(0).random_raw(len(at)) % np.uint64(step)).astype(np.int64)
+        return self[at[at < self.size]]
 
     def distinct(self) -> "InputList":
         """Each point once, in ascending order. Of equal points, the first is kept."""

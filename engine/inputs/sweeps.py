@@ -60,7 +60,7 @@ def plan(function: Function, fmt: Format, sweep: str, bounds: Bounds | None) -> 
     axis, form = checked_axis(function, fmt, sweep, bounds), function.form
     grid = InputGrid(axis, len(form.arguments), 0, axis.size ** len(form.arguments))
     small = grid.size <= WHOLE
-    listed = grid.listed() if small else InputList(form.sample(function.definition, fmt, *axis))
+    listed = grid.listed() if small else InputList(function.sample(fmt, *axis))
     if not (small or sweep == "exhaustive"):
         return of_list(listed, function, fmt, listed.size == grid.size)
     if form.ordered:
@@ -90,4 +90,4 @@ def searches(standard: Sweep, axis: Axis, budget: int, seed: int) -> list[Search
 
 def _chunked(inputs: InputRun | InputList, function: Function, size: int) -> tuple[Batch, ...]:
     """Cut into chunks: small ones where mpmath judges every input, so that all cores get some."""
-    return tuple(inputs.split(size if function.definition.tabulated else 2**14))
+    return tuple(inputs.split(size if function.tabulated else 2**14))

@@ -19,9 +19,9 @@ from ulpwatch.reference import compiled
 from ulpwatch.reference.compiled import fma, jit, running_max, running_sum, single, two_to
 from ulpwatch.reference.formats import Floats
 from ulpwatch.reference.oracle import block as blocks
-from ulpwatch.reference.oracle.block import Block, error_at
+from ulpwatch.reference.oracle.block import Block, error_at, size_of
 from ulpwatch.reference.oracle.point import CompiledFormat, expand, round_expansion
-from ulpwatch.reference.oracle.table import Table
+from ulpwatch.reference.tables.pieces import Table
 
 Singles = NDArray[np.float32]
 Measures = tuple[float, float, float, int, int]
@@ -120,7 +120,7 @@ def _fit(context: BlockContext, scratch: Scratch, first: int, size: int) -> tupl
     weight = (w[0], direction * w[1], w[2])
     ascending = Block(
         b.usable, b.inner, b.outer, b.ulp_exponent, b.base, direction * b.slope, terms,
-        b.error_bound, b.tie_break, weight, b.straight,
+        b.error_bound, b.tie_break, b.grains, weight, b.straight,
     )  # fmt: skip
     return ascending, scratch.ramp[(LARGEST - size) // 2 : (LARGEST + size) // 2]
 
@@ -193,6 +193,8 @@ def _reduce(
             return refused
         piece += cut < low
     direction = context.directions[piece]
+    if math.isnan(direction):
+        return refused
 
     y_low, y_high, reversals = _scan_outputs(y, direction)
     kind = _kind(y_low, 0.0)
@@ -211,7 +213,10 @@ def _reduce(
     if finite and math.isfinite(r):
         peak, total, scaled, surely, maybe = _measure(block, ramp, y, y_low == y_high)
         if surely != maybe:
-            return refused
+            if not block.grains:
+                return refused
+            surely += _odd_ties(block, ramp, y)
+        peak = size_of(block, peak)
         row["measured"] += size
         row["misrounded"] += surely
         row["sum_ulp"] += total * SUM_SCALE
@@ -219,7 +224,7 @@ def _reduce(
         row["max_scaled"] = max(row["max_scaled"], scaled)
         _sort_errors(row, block, ramp, y, scratch.errors, peak, surely)
         if surely:
-            miss = _miss(block, peak, abs(y_low) if uniform else 0.0)
+            miss = _miss(block, context.fmt, peak, abs(y_low) if uniform else 0.0)
             judge.note_miss(row, miss, min(abs(block.inner), abs(block.outer)))
     elif judge.differs(y_low, r):
         row["misrounded"] += size
@@ -236,7 +241,18 @@ def _reduce(
         _note_faults(row, judge.NON_MONOTONIC, 1, first, _at(y, 0))
     if reversals:
         _note_reversals(row, first, y, direction, reversals)
-    return True, peak, block.error_bound
+    return True, peak, 0.0 if block.grains else block.error_bound
+
+
+@jit
+def _odd_ties(block: Block, ramp: Floats, y: Singles) -> int:
+    """How many outputs are half a ULP from an exact value, and on its odd side."""
+    per_ulp, margin, odd = two_to(-block.ulp_exponent), 0.25 / block.grains, 0
+    for i in range(len(y)):
+        is_tie = abs(abs(error_at(block, False, per_ulp, ramp[i], y[i])) - 0.5) < margin
+        half = y[i] * (per_ulp / 2)
+        odd += is_tie & (np.rint(half) != half)
+    return odd
 
 
 @jit
@@ -248,7 +264,8 @@ def _sort_errors(
     counts[0] += len(y) - wrong
     if peak > BUCKETS[1]:
         for i in range(len(y)):
-            sizes[i] = abs(error_at(block, False, per_ulp, ramp[i], y[i]))
+            sizes[i] = size_of(block, error_at(block, False, per_ulp, ramp[i], y[i]))
+
     for bucket in range(1, len(BUCKETS)):
         above, bound = 0, BUCKETS[bucket]
         if peak > bound:
@@ -260,10 +277,11 @@ def _sort_errors(
 
 
 @jit
-def _miss(block: Block, peak: float, least_output: float) -> float:
+def _miss(block: Block, fmt: CompiledFormat, peak: float, least_output: float) -> float:
     """A bound on |y - r|. It is a whole number of ULP, unless some y lies in a finer binade."""
     steps, ulp = peak + block.error_bound + 0.5, two_to(block.ulp_exponent)
-    whole = block.ulp_exponent == -149 or least_output >= ulp * 2**23
+    whole = block.ulp_exponent + fmt.precision - 1 == fmt.emin
+    whole |= least_output >= ulp * two_to(fmt.precision - 1)
     return float(np.floor(steps) if whole else steps) * ulp
 
 
@@ -314,10 +332,10 @@ def _revisit(
     """Give each input that may reach `threshold` to the table, which is finer than the block."""
     block, ramp = _fit(context, scratch, first, len(y))
     per_ulp, reach = two_to(-block.ulp_exponent), scratch.errors
-    fine, peak = block.error_bound <= _FINE, 0.0
+    fine, peak = block.error_bound <= _FINE or block.grains != 0, 0.0
     error_bound = 0.0 if fine else block.error_bound
     for i in range(len(y)):
-        reach[i] = abs(error_at(block, False, per_ulp, ramp[i], y[i])) + error_bound
+        reach[i] = size_of(block, error_at(block, False, per_ulp, ramp[i], y[i])) + error_bound
         peak = running_max(peak, reach[i])
     threshold = peak if fine else threshold
     for k in range(len(y)):
@@ -326,11 +344,13 @@ def _revisit(
             continue
         x = _input(first + i)
         if judge.beats(row, reach[i], (x,)):
-            value = expand(context.table, context.fmt, x, -0.0)
+            value = expand(context.table, context.fmt, x, -0.0, 1.0, 1.0)
+
             r, offset, certain = round_expansion(value, context.fmt)
             if not certain:
                 raise ArithmeticError("the table cannot round an input that its block could")
+
             error = judge.signed_error(_at(y, i), r, offset, value.ulp_exponent)
-            judge.note_worst(row, error, (x,), _at(y, i), r)
+            judge.note_worst(row, math.copysign(size_of(block, error), error), (x,), _at(y, i), r)
         if fine:
             return

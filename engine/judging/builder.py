@@ -13,11 +13,12 @@ from ulpwatch.engine.judging import blocks, judge
 from ulpwatch.engine.judging.points import JudgedPoints
 from ulpwatch.engine.model import tally
 from ulpwatch.engine.model.parts import GROSS, NOISE
+from ulpwatch.engine.model.ranges import is_judged_in_blocks
 from ulpwatch.engine.model.tally import EndPoint, PartialTally
-from ulpwatch.reference import oracle, order, regions
+from ulpwatch.reference import oracle, order, regions, tables
 from ulpwatch.reference.formats import Floats, Format, Mask, widen
 from ulpwatch.reference.forms import Function, Inputs
-from ulpwatch.reference.oracle import Truth, table
+from ulpwatch.reference.oracle import Truth
 from ulpwatch.reference.oracle.point import compiled_format
 
 _scratch = cache(blocks.scratch_for)
@@ -36,16 +37,16 @@ class TallyBuilder:
 
     def add(self, batch: Batch, y: NDArray[Any]) -> None:
         """Judge the outputs for the next batch of the sweep."""
-        in_blocks = y.dtype == np.float32 and self._function.definition.tabulated
-        where = self._add_run(batch, y) if isinstance(batch, InputRun) and in_blocks else None
+        where = None
+        if isinstance(batch, InputRun) and is_judged_in_blocks(self._function, self._fmt):
+            with np.errstate(invalid="ignore"):
+                where = self._add_run(batch, y.astype(np.float32, copy=False))
         if where is None:
             inputs, outputs = widen(batch.arrays(self._fmt)), widen(y)
             where = self._function.form.location(inputs)
             x_before = np.append(self._last.location, where[:-1])
             before = x_before, np.append(self._last.y, outputs[:-1])
-            self._count(
-                inputs, outputs, tally.reversals(self._function, self._fmt, *before, where, outputs)
-            )
+            self._count(inputs, outputs, tally.reversals(self._function, *before, where, outputs))
         self._first = self._first or self._end_point(float(where[0]), float(y[0]))
         self._last = self._end_point(float(where[-1]), float(y[-1]))
 
@@ -63,9 +64,14 @@ class TallyBuilder:
 
     @cached_property
     def _context(self) -> blocks.BlockContext:
-        definition, fmt = self._function.definition, compiled_format(self._fmt)
-        pieces, edges = order.monotonic_pieces(definition), self._layout.edges
-        return blocks.BlockContext(table.load(definition), fmt, self._bounds, edges, *pieces)
+        function, edges = self._function, self._layout.edges
+        table, out = (
+            tables.load(function.definition).table,
+            compiled_format(function.output(self._fmt)),
+        )
+        return blocks.BlockContext(
+            table, out, self._bounds, edges, *order.monotonic_pieces(function)
+        )
 
     def _add_run(self, run: InputRun, y: NDArray[np.float32]) -> Floats | None:
         """Judge in blocks, and then what the blocks left. Gives the first and the last input.
@@ -90,7 +96,7 @@ class TallyBuilder:
             at = scratch.leftover[:left]
             x, x_before = (widen(fmt.at(run.first + at - back)) for back in (0, 1))
             outputs, y_before = widen(y[at]), np.where(at > 0, widen(y[at - 1]), last)
-            reversed_ = tally.reversals(self._function, fmt, x_before, y_before, x, outputs)
+            reversed_ = tally.reversals(self._function, x_before, y_before, x, outputs)
             self._count(x[None], outputs, reversed_)
         return ends
 
@@ -100,7 +106,8 @@ class TallyBuilder:
             self._judge(np.ascontiguousarray(inputs[:, at]), y[at], reversed_[at])
 
     def _judge(self, inputs: Inputs, y: Floats, reversed_: Mask) -> tuple[Floats, Truth]:
-        truth = oracle.evaluate(self._function, self._fmt, inputs)
+        truth = oracle.evaluate(self._function, self._fmt, inputs, y)
+
         if self._allowed:
             y = np.where(self._excusable(y, truth) & self._allowed, truth.rounded, y)
         judge.count(self._tally, self._layout.edges, self._bounds, inputs, y, truth, reversed_)
@@ -108,7 +115,7 @@ class TallyBuilder:
 
     def _excusable(self, y: Floats, truth: Truth) -> NDArray[np.int64]:
         """The fault classes of each output, less those whose name would understate its error."""
-        faults, fmt = np.empty(len(y), np.int64), self._fmt
+        faults, fmt = np.empty(len(y), np.int64), self._function.output(self._fmt)
         judge.classify_each(self._bounds, truth.location, y, truth.rounded, faults)
         with np.errstate(all="ignore"):
             size, noise = abs(truth.rounded), NOISE[fmt.bits]

@@ -5,7 +5,7 @@ These are the only statement of the rules. The block judge and the diagnosis bot
 
 import math
 import sys
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,14 +26,16 @@ _LARGEST = sys.float_info.max
 
 
 class FaultBounds(NamedTuple):
-    least_normal: float
+    least_normal: float  # of the output's format
+    least_normal_input: float
     low: float  # the function's range, rounded to the format
     high: float
 
 
-@cache
+@lru_cache(maxsize=256)
 def fault_bounds(function: Function, fmt: Format) -> FaultBounds:
-    return FaultBounds(fmt.least_normal, *order.bounds(function.definition, fmt))
+    least_normal = function.output(fmt).least_normal
+    return FaultBounds(least_normal, fmt.least_normal, *order.bounds(function, fmt))
 
 
 @jit
@@ -71,7 +73,7 @@ def classify(bounds: FaultBounds, where: float, y: float, r: float) -> int:
     if y == 0:
         if r == 0:
             mask |= ZERO_SIGN if bits_of(y) != bits_of(r) else 0
-        elif abs(r) < bounds.least_normal or 0 < abs(where) < bounds.least_normal:
+        elif abs(r) < bounds.least_normal or 0 < abs(where) < bounds.least_normal_input:
             mask |= FLUSHED
         elif math.isfinite(r):
             mask |= FALSE_ZERO

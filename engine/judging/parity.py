@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ulpwatch.engine.inputs.batches import Batch
 from ulpwatch.engine.judging.points import JudgedPoints
 from ulpwatch.engine.model.parts import NO_PARITY, Parity, Witness
-from ulpwatch.reference import formats, oracle
+from ulpwatch.reference import formats
 from ulpwatch.reference.formats import Format, widen
 from ulpwatch.reference.forms import Function
 
@@ -22,8 +22,7 @@ def compare(
     if not len(at):
         return counted
     inputs, outputs = widen([x[at] for x in batch.arrays(fmt)]), widen([ours[at], theirs[at]])
-    truth = oracle.evaluate(function, fmt, inputs)
-    a, b = (JudgedPoints.of(function, fmt, inputs, y, truth) for y in outputs)
+    a, b = (JudgedPoints.of(function, fmt, inputs, y) for y in outputs)
 
     def beats(p: JudgedPoints, q: JudgedPoints) -> int:
         """How often p is nearer the truth. On one side, order decides, as huge errors may tie."""
@@ -34,7 +33,7 @@ def compare(
         return int(np.count_nonzero(p.right | (~q.right & (between | across | only_number))))
 
     # Both zeros have one place, so that they are no distance apart.
-    first, second = (fmt.ordinals(y) + np.signbit(y) for y in outputs)
+    first, second = (function.output(fmt).ordinals(y) + np.signbit(y) for y in outputs)
     steps = np.maximum(first, second).view(np.uint64) - np.minimum(first, second).view(np.uint64)
     unordered = np.isnan(a.y) | np.isnan(b.y)
     k = int(np.where(unordered, 0, steps + 1).argmax())

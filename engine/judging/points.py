@@ -1,6 +1,6 @@
 """Judged outputs, one by one, for the work that a tally cannot do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -35,14 +35,16 @@ class JudgedPoints:
     def of(
         cls, function: Function, fmt: Format, inputs: Inputs, y: Floats, truth: Truth | None = None
     ) -> Self:
-        truth = truth or oracle.evaluate(function, fmt, np.ascontiguousarray(inputs))
+        truth = truth or oracle.evaluate(function, fmt, inputs, y)
+        precision = function.output(fmt).precision
+
         error, r, exponent = np.empty(len(y)), truth.rounded, truth.ulp_exponent
         judge.errors(y, truth, error)
         with np.errstate(all="ignore"):
             rest = np.ldexp(truth.offset, exponent)
             condition = np.ldexp(truth.condition, truth.condition_exponent)
             condition = np.fmax(np.where(r == 0, np.fmin(condition, _STEEPEST), condition), 1)
-            digits = np.maximum(np.ldexp(abs(r), 1 - fmt.precision - exponent), 1)
+            digits = np.maximum(np.ldexp(abs(r), 1 - precision - exponent), 1)
             gap = np.where(np.isnan(error), np.nan, np.nan_to_num((y - r) - rest))
             scaled = error / condition / digits
             where = function.form.location(inputs)
@@ -53,6 +55,17 @@ class JudgedPoints:
         """Where y has the bits of r, any NaN being as good as another."""
         same: Mask = (self.y == self.r) & (np.signbit(self.y) == np.signbit(self.r))
         return same | (np.isnan(self.y) & np.isnan(self.r))
+
+    def per_unit(self, scale: Floats) -> "JudgedPoints":
+        """With the true value and the gap divided by a product's factors. The output stays."""
+        with np.errstate(all="ignore"):
+            return replace(self, r=self.r / scale, v=self.v / scale, gap=self.gap / scale)
+
+    def joined(self, other: "JudgedPoints") -> "JudgedPoints":
+        """The points of both, in ascending order of location."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        both = JudgedPoints(*(np.concatenate(pair, axis=-1) for pair in pairs))
+        return both[np.argsort(both.where, kind="stable")]
 
     def __len__(self) -> int:
         return len(self.y)

@@ -22,7 +22,7 @@ from ulpwatch.reference import rounded
 
 def check({names}, actual):
     actual = torch.as_tensor(actual)
-    exact = rounded({function!r}, {dtype!r}, {names}).astype("float64")
+    exact = rounded({function!r}, {dtype!r}, {names}{out}).astype("float64")
     expected = torch.from_numpy(exact).to(actual)
     {line}
 """
@@ -30,7 +30,7 @@ def check({names}, actual):
 
 def advise(outcome: Outcome) -> Tolerance | None:
     """A tolerance for all that was seen, with a margin unless no other output is possible."""
-    bins, fmt, function = outcome.seen, outcome.case.fmt, outcome.case.function
+    bins, fmt, function = outcome.seen, outcome.case.out, outcome.case.function
     if (found := tightest(bins, fmt)) is None:
         return None
     margin = 1.0 if outcome.basis == "every input" and outcome.consistent else _MARGIN
@@ -43,7 +43,12 @@ def advise(outcome: Outcome) -> Tolerance | None:
         f"rtol={rtol:g}, atol={atol:g}, equal_nan=True)"
     )
     names = ", ".join(function.arguments)
-    snippet = _SNIPPET.format(names=names, function=function.name, dtype=fmt.name, line=line)
+    dtypes = {
+        "dtype": outcome.case.fmt.name,
+        "out": f", out_dtype={fmt.name!r}" if function.out else "",
+    }
+    snippet = _SNIPPET.format(names=names, function=function.name, line=line, **dtypes)
+
     return Tolerance(rtol, atol, line, int(_unmeasured(bins).sum()), outcome.basis, margin, snippet)
 
 

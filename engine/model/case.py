@@ -1,9 +1,10 @@
 """A case, and its outcome as the workers' answers come in."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,31 @@ from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function, Point
 from ulpwatch.subjects.base import RuntimeInfo, Spec
 
-Key = tuple[str, str, str]  # a case's subject, function and dtype
 FAILURES = (SubjectError, UnsupportedError, UsageError)  # the last from a user's function
+
+
+class Key(NamedTuple):
+    """What tells a case from the others of a run, or of a baseline."""
+
+    subject: str
+    function: str
+    dtype: str
+    out_dtype: str | None = None  # where it is not `dtype`
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.function} {self.dtypes}"
+
+    @property
+    def dtypes(self) -> str:
+        return f"{self.dtype} to {self.out_dtype}" if self.out_dtype else self.dtype
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Key":
+        """The key in a stored row. An old one has no `out_dtype`, and pandas gives NaN for none."""
+        out = row.get("out_dtype")
+        return cls(
+            row["subject"], row["function"], row["dtype"], out if isinstance(out, str) else None
+        )
 
 
 class Case(NamedTuple):
@@ -40,7 +64,7 @@ class Case(NamedTuple):
     allowed: tuple[str, ...] = ()  # fault classes whose outputs count as right, and probes' kinds
 
     def __str__(self) -> str:
-        return " ".join(self.key)
+        return str(self.key)
 
     def bare(self) -> "Case":
         """The sweep alone."""
@@ -48,7 +72,12 @@ class Case(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return self.spec.label, self.function.name, self.fmt.name
+        out = self.function.out
+        return Key(self.spec.label, self.function.name, self.fmt.name, out.name if out else None)
+
+    @property
+    def out(self) -> Format:
+        return self.function.output(self.fmt)
 
     @property
     def content(self) -> list[str | None]:
@@ -139,4 +168,4 @@ class Outcome:
         return not any(p.differing for p in self.probes if p.name != "portability")
 
     def add_further(self, part: PartialTally) -> None:
-        tally.absorb(self.further, part, self.case.function, self.case.fmt, None)
+        tally.absorb(self.further, part, self.case.function, None)

@@ -19,6 +19,8 @@ from ulpwatch.subjects.base import Spec
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Names = Annotated[list[Name], Field(min_length=1, max_length=64)]
+FunctionNames = Annotated[list[Name], Field(min_length=1, max_length=512)]
+
 Labels = Annotated[
     dict[Name, Annotated[str, StringConstraints(max_length=1000)]], Field(max_length=64)
 ]
@@ -32,14 +34,27 @@ def _count(given: Any) -> Any:
     return formats.parse_number(given.replace(",", "")) if isinstance(given, str) else given
 
 
+def _dtype_name(given: str) -> str:
+    return formats.lookup(given).name
+
+
 class Job(BaseModel):
     """An audit to run: every subject, on every function, in every dtype."""
 
     model_config = pydantic.ConfigDict(extra="forbid", json_schema_extra={"examples": [_EXAMPLE]})
 
     subjects: Names
-    functions: Names = list(functions.DEFAULT)
+    functions: FunctionNames = Field(
+        list(functions.DEFAULT),
+        description=(
+            "Such as `gelu`, `swiglu`, `softplus_grad(beta=2)`, or `activations` for all 21"
+        ),
+    )
     dtypes: Names = list(formats.WIDE)
+    out_dtype: Annotated[Name, pydantic.AfterValidator(_dtype_name)] | None = Field(
+        None, description="The output's dtype, where it is not the input's"
+    )
+
     sweep: Annotated[Name, pydantic.AfterValidator(sweep_named)] = Field(
         "standard", description="`standard`, `exhaustive` or `search`"
     )
@@ -66,7 +81,7 @@ class Job(BaseModel):
     @pydantic.field_validator("dtypes")
     @classmethod
     def _known_dtypes(cls, names: list[str]) -> list[str]:
-        return list(dict.fromkeys(formats.lookup(name).name for name in names))
+        return list(dict.fromkeys(map(_dtype_name, names)))
 
     @pydantic.model_validator(mode="after")
     def _sweepable(self) -> Self:
@@ -74,7 +89,9 @@ class Job(BaseModel):
             self.range = "{!r}:{!r}".format(*self.range)
         if self.sweep != "search" and (self.budget, self.seed) != (None, None):
             raise UsageError("A budget and a seed are for the `search` sweep only.")
-        named = dict.fromkeys(map(self.function, self.functions))
+        listed = (name for given in self.functions for name in functions.expanded(given))
+        named = dict.fromkeys(map(self.function, listed))
+
         self.functions = [function.name for function in named]
         for function in named:
             for fmt in map(formats.lookup, self.dtypes):

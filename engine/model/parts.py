@@ -51,6 +51,14 @@ def excused(kind: str | None, gross: bool, allowed: Container[str]) -> bool:
     return kind in allowed and not (gross and by_size)
 
 
+def show_call(name: str, inputs: str) -> str:
+    """Such as `gelu(1.5)`, or with parameters `elu(1.5, alpha=2)`."""
+    base, bracket, parameters = name.rpartition("(")
+    return (
+        f"{base}({inputs}, {parameters}" if name.endswith(")") and bracket else f"{name}({inputs})"
+    )
+
+
 def severity_rank(severity: Severity | None) -> int:
     """0 for no finding, and more for a graver one."""
     return (None, *get_args(Severity)).index(severity)
@@ -67,6 +75,7 @@ class Witness:
 
     x: str
     x2: str | None = field(default=None, metadata={"exclude_if": lambda value: value is None})
+    x3: str | None = field(default=None, metadata={"exclude_if": lambda value: value is None})
     y: str
     expected: str
 
@@ -76,7 +85,7 @@ class Witness:
     ) -> Self:
         """`point` may be padded, as a tally's is. Unless `r` is given, mpmath works it out."""
         values = {name: float(x) for name, x in zip(function.arguments, point, strict=False)}
-        r = function.exact(fmt, [*values.values()]).rounded if r is None else r
+        r = function.exact(fmt, [*values.values()], float(y)).rounded if r is None else r
         values |= {"y": y, "expected": r}
         return cls(**{name: float(value).hex() for name, value in values.items()})
 
@@ -152,11 +161,12 @@ class Finding:
             start, end = (high, low) if each.onset == each.high else (low, high)
             return f"from {show(start)}{' (the onset)' if each.onset else ''} to {show(end)}"
 
-        y, right = (fmt.show(float.fromhex(value)) for value in (witness.y, witness.expected))
+        out = function.output(fmt)
+        y, right = (out.show(float.fromhex(value)) for value in (witness.y, witness.expected))
         gives = f"gives {y}" if y == right else f"gives {y}, not {right}"
         gives = "is missing" if self.kind == "unwritten" else gives
         places = f"for {function.form.location_name} {' and '.join(map(place, ranges))}"
-        call = f"{function.name}({fmt.show_point(witness.point)})"
+        call = show_call(function.name, fmt.show_point(witness.point))
         message = f"{self.message} {places}: {call} {gives}. {why}".rstrip()
         return replace(self, message=message, ranges=ranges, witness=witness)
 

@@ -30,6 +30,12 @@ class Axis(NamedTuple):
         return np.logical_and.reduce((self.first <= ordinals) & (ordinals <= self.last))  # type: ignore[no-any-return]
 
 
+def is_judged_in_blocks(function: Function, fmt: Format) -> bool:
+    """Whether the block judge takes runs of these inputs, so that all of them need only seconds."""
+    fits = fmt.bits == 32 >= function.output(fmt).bits
+    return fits and function.form.ordered and function.tabulated
+
+
 def sweep_named(name: str) -> str:
     spelt = name.strip().lower()
     if spelt not in SWEEPS:
@@ -69,8 +75,10 @@ def checked_axis(function: Function, fmt: Format, sweep: str, bounds: Bounds | N
         if low > high:
             raise UsageError(f"No {fmt.name} value lies in the range {ends[0]}:{ends[1]}.")
         axis = Axis(low, high)
-    most = _MOST_INPUTS if function.definition.tabulated else _MOST_BY_MPMATH
-    if sweep == "exhaustive" and (count := axis.size ** len(function.arguments)) > most:
+    if sweep != "exhaustive":
+        return axis
+    most = _MOST_INPUTS if function.tabulated else _MOST_BY_MPMATH
+    if (count := axis.size ** len(function.arguments)) > most:
         raise UsageError(
             f"An exhaustive sweep of {function.name} in {fmt.name} has "
             f"{count:.3g} inputs, and the limit is 2^{most.bit_length() - 1}. "

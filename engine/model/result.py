@@ -2,6 +2,7 @@
 
 import operator
 import shlex
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -11,7 +12,7 @@ from ulpwatch.engine.model.case import Key
 from ulpwatch.kernels.fidelity import Approximation, Fidelity
 from ulpwatch.reference import formats, functions
 from ulpwatch.reference.formats import Format
-from ulpwatch.reference.forms import Form, Point
+from ulpwatch.reference.forms import FORMS, PLAIN, Form, Point
 from ulpwatch.subjects import registry
 
 
@@ -26,6 +27,9 @@ class Result(BaseModel):
     )
     function: str
     dtype: str
+    out_dtype: str | None = Field(None, description="The output's dtype, where it is not `dtype`")
+    form: str | None = Field(None, description="Such as `F_mul`. Null in a run of store format 1.")
+    arguments: list[str] = Field([], description="The function's inputs, of x, x2 and x3")
     sweep: str
     range: str | None = None
     budget: int | None = Field(None, description="Of a search, in inputs")
@@ -78,19 +82,28 @@ class Result(BaseModel):
 
     @property
     def key(self) -> Key:
-        return self.subject, self.function, self.dtype
+        return Key(self.subject, self.function, self.dtype, self.out_dtype)
 
     @property
     def fmt(self) -> Format:
         return formats.lookup(self.dtype)
 
     @property
-    def form(self) -> Form:
-        return functions.form_of(self.function)
+    def out(self) -> Format:
+        return formats.lookup(self.out_dtype or self.dtype)
+
+    @property
+    def in_form(self) -> Form:
+        """The function's form, found without running a user's file."""
+        if self.form is None:
+            return PLAIN if self.function_sha256 else functions.lookup(self.function).form
+        form = FORMS[self.form]
+        return replace(form, own=len(self.arguments) - len(form.arguments) + 1)
 
     def command(self, point: Point, *options: str) -> str:
         """The command that shows this input again."""
         words = ["ulpwatch", "explain", self.function, self.dtype, self.fmt.show_point(point, ",")]
+        words += [f"--out-dtype={self.out_dtype}"] if self.out_dtype else []
         if not self.nameless:
             typed = self.named_subject or self.subject
             words += ["--subject", typed, *(f"--flag={flag}" for flag in self.flags)]

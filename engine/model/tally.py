@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ulpwatch.reference import order
-from ulpwatch.reference.formats import Floats, Format, Mask
+from ulpwatch.reference.formats import Floats, Mask
 from ulpwatch.reference.forms import ARGUMENTS, Function
 
 FAULTS = (
@@ -81,21 +81,18 @@ class PartialTally(NamedTuple):
     last: EndPoint
 
 
-def reversals(
-    function: Function, fmt: Format, x_before: Floats, y_before: Floats, x: Floats, y: Floats
-) -> Mask:
+def reversals(function: Function, x_before: Floats, y_before: Floats, x: Floats, y: Floats) -> Mask:
     """Where y moves against the true direction. The fault counts at the greater input."""
-    way = order.directions(function, fmt, x_before, x)
+    way = order.directions(function, x_before, x)
+
     return ((way > 0) & (y < y_before)) | ((way < 0) & (y > y_before))
 
 
-def absorb(
-    tally: Tally, part: PartialTally, function: Function, fmt: Format, before: EndPoint | None
-) -> None:
+def absorb(tally: Tally, part: PartialTally, function: Function, before: EndPoint | None) -> None:
     """Add a part to a case's tally. `before` is where the part before it ended."""
     tally[part.bins] = combine(np.stack([tally[part.bins], part.rows]))
     x, y, number = part.first
-    if before and reversals(function, fmt, *np.array([[before.location], [before.y], [x], [y]]))[0]:
+    if before and reversals(function, *np.array([[before.location], [before.y], [x], [y]]))[0]:
         seam = empty(1)
         fault = seam["faults"][0, FAULTS.index("non_monotonic")]
         fault["count"], fault["onset"], fault["y"] = 1, abs(x), y
@@ -122,7 +119,7 @@ def combine(rows: Tally) -> Tally:
         total[name] = rows[name].cumsum(axis=0)[-1]
     for name in ("max_abs", "max_scaled", "max_miss", "max_relative_miss"):
         total[name] = rows[name].max(axis=0)
-    total[_WITNESS] = _first_by(rows, -rows["max_ulp"])[_WITNESS]
+    total[_WITNESS] = _first_by(rows, badness(rows))[_WITNESS]
 
     faults, summed = rows["faults"], total["faults"]
     summed[...] = _first_by(faults, faults["onset"], faults["count"] == 0)
@@ -134,6 +131,12 @@ def combine(rows: Tally) -> Tally:
 def total(rows: Tally) -> np.void:
     row: np.void = combine(rows[:, None])[0]
     return row
+
+
+def badness(rows: Tally) -> NDArray[np.int64]:
+    """A key that puts the worst row first. Errors that differ only by the oracle's noise tie, as
+    those of a square root do from one binade to the next but one."""
+    return -((rows["max_ulp"].copy().view(np.int64) + 2**11) >> 12)
 
 
 def ranking(rows: Tally, *keys: NDArray[np.generic]) -> NDArray[np.intp]:

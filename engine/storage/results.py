@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
-from ulpwatch.engine.diagnosis import from_probes
 from ulpwatch.engine.judging import tolerance
 from ulpwatch.engine.model import tally
 from ulpwatch.engine.model.case import Outcome, SubjectStatus
-from ulpwatch.engine.model.parts import FaultRange, Finding, Parity, Witness, severity_rank
+from ulpwatch.engine.model.parts import (
+    FaultRange,
+    Finding,
+    Parity,
+    Witness,
+    severity_rank,
+    show_call,
+)
 from ulpwatch.engine.model.result import Result
 from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
+from ulpwatch.engine.probing import from_probes
 from ulpwatch.engine.storage import tables
 from ulpwatch.subjects.abi import signatures
 from ulpwatch.subjects.base import Spec
@@ -22,7 +29,9 @@ _COARSE = 16  # ULP of the dtype
 def result(outcome: Outcome) -> Result:
     case, spec, subject = outcome.case, outcome.case.spec, outcome.subject
     fields: dict[str, Any] = {
-        **dict(zip(tables.KEY, case.key, strict=True)),
+        **case.key._asdict(),
+        "form": case.function.form.name,
+        "arguments": case.function.arguments,
         "named_subject": spec.typed if spec.alias else None,
         "sweep": case.sweep,
         "range": case.range,
@@ -44,7 +53,9 @@ def result(outcome: Outcome) -> Result:
     fields.pop("stray", None)  # it becomes a finding
     if subject.status != "ok":
         return Result(**fields)
-    upstream = ["the upstream gradient at 1"] if case.function.forward else []
+    is_unit = case.function.form.is_gradient and not case.function.form.factors
+    upstream = ["the upstream gradient at 1"] if is_unit else []
+
     fields["held_constant"] = [*signatures.constants(spec), *fields["held_constant"], *upstream]
 
     def witness(row: Any) -> Witness:
@@ -83,7 +94,7 @@ def _beyond_sweep(outcome: Outcome, swept: Any) -> Iterator[str]:
 
     def example(row: Any) -> str:
         point = fmt.show_point(row["point"][: len(function.arguments)])
-        return f"{function.name}({point}) gave {fmt.show(row['y'])}"
+        return f"{show_call(function.name, point)} gave {outcome.case.out.show(row['y'])}"
 
     if seen["max_ulp"] > 1.5 * max(swept["max_ulp"], 0.5):
         yield f"Outside the sweep, {example(seen)}: {seen['max_ulp']:.4g} ULP off."
@@ -108,9 +119,9 @@ def _parity(found: Parity, against: Spec, other: SubjectStatus) -> Parity:
 def _findings(outcome: Outcome, made: Result) -> Iterator[Finding]:
     """Each with the command that shows it again, which only the parent process can write."""
     for assumed in made.approximations:
-        if assumed.relative_error > _COARSE * 2.0 ** (1 - made.fmt.precision):
+        if assumed.relative_error > _COARSE * 2.0 ** (1 - made.out.precision):
             message = (
-                f"{assumed.instruction} is far coarser than {made.dtype}, and the model "
+                f"{assumed.instruction} is far coarser than {made.out.name}, and the model "
                 "takes it at its best. A GPU may do worse than these figures."
             )
             yield Finding("unmodelled", "warning", message)

@@ -8,23 +8,23 @@ import numpy as np
 import pandas as pd
 
 from ulpwatch.engine.model import tally
-from ulpwatch.engine.model.case import Case
+from ulpwatch.engine.model.case import Case, Key
 from ulpwatch.engine.model.tally import FAULTS, SUM_SCALE, Tally
 from ulpwatch.reference import formats, functions, regions
 from ulpwatch.reference.forms import ARGUMENTS
 from ulpwatch.subjects.base import Spec
-
-KEY = ("subject", "function", "dtype")
 
 
 def of_cases(tallies: Iterable[tuple[Case, Tally | None]]) -> dict[str, pd.DataFrame]:
     """Every table but the summary. A case without a tally gives no rows, only the columns."""
     frames: dict[str, list[pd.DataFrame]] = {}
     for case, bins in tallies:
-        layout, key = regions.layout(case.fmt), dict(zip(KEY, case.key, strict=True))
+        layout, key = regions.layout(case.fmt), case.key._asdict()
+
         for name, columns in _columns(layout, tally.empty(len(layout)) if bins is None else bins):
             frames.setdefault(name, []).append(pd.DataFrame(key | columns))
-    text = dict.fromkeys((*KEY, "region"), "str")
+    text = dict.fromkeys((*Key._fields, "region"), "str") | {"out_dtype": "string"}  # it has nulls
+
     return {name: pd.concat(each, ignore_index=True).astype(text) for name, each in frames.items()}
 
 
@@ -61,7 +61,7 @@ def _columns(layout: regions.Layout, bins: Tally) -> Iterator[tuple[str, dict[st
     first, last = (np.array([group[end] for group in groups], np.intp) for end in (0, -1))
     yield "regions", statistics(rows, first, last)
 
-    ranked = tally.ranking(rows, -rows["max_ulp"])[: np.count_nonzero(rows["measured"])]
+    ranked = tally.ranking(rows, tally.badness(rows))[: np.count_nonzero(rows["measured"])]
     ranks = {"rank": np.arange(len(ranked)) + 1, "region": names[first[ranked]]}
     yield "worst", ranks | witness(rows[ranked], "expected") | {"ulp_error": rows["error"][ranked]}
 

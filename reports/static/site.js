@@ -19,7 +19,9 @@
       const given = new FormData(form);
       const job = { labels: {} };
       for (const name of ["subjects", "functions", "dtypes"]) job[name] = given.getAll(name);
-      for (const name of ["sweep", "range", "against"]) if (given.get(name).trim()) job[name] = given.get(name);
+      const named = given.get("named").split(/,(?![^()]*\))/).map((name) => name.trim()).filter(Boolean);
+      job.functions = [...job.functions.flatMap((base) => given.getAll("forms").map((form) => form.replace("F", base))), ...named];
+      for (const name of ["out_dtype", "sweep", "range", "against"]) if (given.get(name).trim()) job[name] = given.get(name);
       for (const name of ["branch", "commit"]) if (given.get(name).trim()) job.labels[name] = given.get(name).trim();
       const alert = form.querySelector("[role=alert]");
       const empty = ["subjects", "functions", "dtypes"].find((name) => !job[name].length);

@@ -5,13 +5,14 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format, widen
-from ulpwatch.reference.forms import Function
+from ulpwatch.reference.forms import Function, Inputs
 from ulpwatch.subjects.abi import inference, signatures
 from ulpwatch.subjects.abi.launch import EVERYTHING, SIZE, CompiledRoutine, Launch
 from ulpwatch.subjects.abi.signatures import Parameter
@@ -47,12 +48,16 @@ def looped(spec: Spec, function: Function, fmt: Format, result: str | None) -> C
     """The loop around a scalar function that returns `result`. It takes the inputs, y and n."""
     if result is None:
         raise SubjectError(f"{spec.name} does not return a floating-point value.")
-    note = f"It returns {result}, which was converted to {fmt.name} as a C++ store converts it."
-    arrays = [*function.arguments, "y"]
+    out = function.output(fmt).name
+    note = f"It returns {result}, which was converted to {out} as a C++ store converts it."
+    arrays = [
+        *(Parameter("pointer", fmt.name) for _ in function.arguments),
+        Parameter("pointer", out),
+    ]
     return Callee(
-        replace(spec, signature=",".join([*arrays, "n"])),
-        [*(Parameter("pointer", fmt.name) for _ in arrays), Parameter("integer")],
-        () if result == fmt.name else (note,),
+        replace(spec, signature=",".join([*function.arguments, "y", "n"])),
+        [*arrays, Parameter("integer")],
+        () if result == out else (note,),
         looped=True,
     )
 
@@ -82,17 +87,7 @@ def adapt(
 ) -> Kernel:
     spec = callee.spec
     stated = signatures.of_routine(spec, function, routine.parameters)
-    data = [
-        parameter.dtype
-        for k, parameter in enumerate(routine.parameters)
-        if parameter.kind == "pointer" and (stated is None or stated[k] in signatures.DATA)
-    ]
-    if set(data) - {None, fmt.name}:
-        raise UnsupportedError(
-            f"{spec.name} takes {' and '.join(sorted(filter(None, {*data})))}, not {fmt.name}"
-            + (" alone." if fmt.name in data else ".")
-        )
-
+    data = _checked_arrays(spec, routine.parameters, stated, function, fmt)
     if callee.looped and (spec.grid or spec.block):
         raise SubjectError(f"{spec.name} is no kernel, so it takes no grid and no block.")
 
@@ -100,7 +95,9 @@ def adapt(
         if callee.looped:  # a loop of ours that has one thread covers everything
             block = routine.blocks[0]
             per_block = (callee.per_block or block) if block != 1 else EVERYTHING
-            launch, facts = Launch(routine, stated or (), each, block, per_block), dict[str, str]()
+            launch = Launch(routine, stated or (), each, function.output(each), block, per_block)
+            facts = dict[str, str]()
+
         else:
             launch, facts = inference.infer(routine, spec, stated, function, each)
 
@@ -108,7 +105,7 @@ def adapt(
         return Kernel(
             launch.run,
             replace(runtime.with_notes(*callee.notes, *adds), inferred=facts),
-            routine.memory(each),
+            routine.memory(each, function.out),
             offsets=not routine.copies,
             placed=launch.placed,
             arrays=() if callee.looped else tuple(r for r in launch.roles if r in signatures.DATA),
@@ -116,8 +113,62 @@ def adapt(
         )
 
     if any(data):
-        return as_dtype(fmt)
-    return in_confirmed_dtype(as_dtype, spec, function, fmt, callee.stored_bits)
+        kernel = as_dtype(fmt)
+    else:
+        kernel = in_confirmed_dtype(as_dtype, spec, function, fmt, callee.stored_bits)
+    _confirm_order(kernel, function, fmt)
+    return kernel
+
+
+def _checked_arrays(
+    spec: Spec,
+    parameters: Sequence[Parameter],
+    stated: Sequence[str] | None,
+    function: Function,
+    fmt: Format,
+) -> list[str | None]:
+    """The declared dtype of each array of data. Refuses any but the inputs' and the output's."""
+    out = function.output(fmt).name
+    roles = stated or ["x"] * len(parameters)
+    arrays = [
+        (role, each.dtype)
+        for role, each in zip(roles, parameters, strict=True)
+        if each.kind == "pointer" and role in signatures.DATA
+    ]
+    data = [dtype for _, dtype in arrays]
+    if function.out and any(role == "xy" for role, _ in arrays):
+        raise UnsupportedError("One array cannot hold the inputs and an output of another dtype.")
+    fits = all(dtype in (None, out if role == "y" else fmt.name) for role, dtype in arrays)
+    if fits if stated else ({*data} <= {None, fmt.name, out} and (None in data or out in data)):
+        return data
+    taken, wanted = (
+        sorted(filter(None, {*data})),
+        f"{fmt.name} to {out}" if function.out else fmt.name,
+    )
+    is_mixed = not function.out and fmt.name in data
+    advice = " alone. If its output has another dtype, give --out-dtype." if is_mixed else "."
+    raise UnsupportedError(f"{spec.name} takes {' and '.join(taken)}, not {wanted}{advice}")
+
+
+def _confirm_order(kernel: Kernel, function: Function, fmt: Format) -> None:
+    """We take the inputs in the order of the parameters. Refuse if its values suggest another."""
+    form, roles = function.form, kernel.runtime.inferred.get("signature", "").split(",")
+    if not (form.factors or form.own > 1) or "x2" not in roles:
+        return
+    inputs = np.array([np.roll(abs(inference.POINTS), 2 * k) for k in range(len(form.arguments))])
+    if _gap(kernel, function, fmt, inputs) < _NEAR / 8:
+        return
+    for order in map(list, permutations(range(len(inputs)))):
+        if _gap(kernel, function, fmt, inputs, order) < _gap(kernel, function, fmt, inputs) / 4:
+            renamed = {form.arguments[row]: form.arguments[k] for k, row in enumerate(order)}
+            other = ",".join(renamed.get(role, role) for role in roles)
+            raise UnconfirmedError(
+                f"Its outputs follow {function.name} only with its inputs swapped. If its "
+                "parameters "
+                f"are meant as {other}, give --signature {other}. To audit it as "
+                f"{','.join(roles)}, "
+                "give that."
+            )
 
 
 def in_confirmed_dtype(
@@ -139,13 +190,23 @@ def in_confirmed_dtype(
             failure = error if each is fmt else failure
             continue
         if gap < _NEAR:
-            scores[each] = gap * 2**each.precision
+            scores[each] = gap * 2 ** function.output(each).precision
     # Some wrong readings are roughly right too. In ULP they are far worse, or the format coarser.
     best = min(scores, key=lambda each: (max(scores[each], 4), -each.bits), default=None)
+    # A function such as relu may give the same bits, whichever of two types it takes them for.
+    alike = [each for each in scores if scores[each] == 0 and best and each.bits == best.bits]
+    if spec.dtype_declared and scores.get(fmt) == 0:
+        best = fmt
+    elif len(alike) > 1 and fmt in alike:
+        raise UnconfirmedError(
+            f"{spec.name} declares no type, and gives {function.name} in {alike[0].name} and in "
+            f"{alike[1].name} alike. Name one dtype, and give a signature: --signature x, or x,y,n."
+        )
     if best not in (None, fmt):
         raise UnsupportedError(f"{spec.name} takes {best and best.name}, not {fmt.name}.")
-    if not best and stored_bits and fmt.bits > max(stored_bits):
-        raise UnsupportedError(f"{spec.name} stores no {fmt.bits}-bit value.")
+    if not best and stored_bits and (bits := function.output(fmt).bits) > max(stored_bits):
+        raise UnsupportedError(f"{spec.name} stores no {bits}-bit value.")
+
     if failure:
         raise failure
     if not (best or spec.dtype_declared):
@@ -159,9 +220,16 @@ def in_confirmed_dtype(
     return replace(kernel, runtime=replace(kernel.runtime, inferred=facts))
 
 
-def _gap(kernel: Kernel, function: Function, fmt: Format) -> float:
-    inputs = function.form.inputs_at(inference.POINTS)
+def _gap(
+    kernel: Kernel,
+    function: Function,
+    fmt: Format,
+    inputs: Inputs | None = None,
+    order: list[int] | slice = slice(None),
+) -> float:
+    """How far its outputs are from the function of these inputs, taken in that order."""
+    inputs = function.form.inputs_at(inference.POINTS) if inputs is None else inputs
     y = widen(kernel.from_host(*(fmt.narrow(np.resize(x, SIZE)) for x in inputs)))
-    true = np.resize([function.exact(fmt, point).rounded for point in inputs.T], SIZE)
+    true = np.resize([function.exact(fmt, point).rounded for point in inputs[order].T], SIZE)
     gaps = (abs(y - true) / np.maximum(abs(true), 0.5))[np.isfinite(true)]
     return float(gaps.max()) if gaps.size else math.inf

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ulpwatch.kernels import watching
-from ulpwatch.reference.errors import SubjectError, UnconfirmedError
+from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError
 from ulpwatch.reference.formats import Format, Mask, widen
 from ulpwatch.reference.forms import ARGUMENTS, Function
 from ulpwatch.subjects.abi import signatures
@@ -46,11 +46,12 @@ def infer(
         raise SubjectError(f"{spec.name} is no kernel, so it takes no grid and no block.")
     blocks = (spec.block,) if spec.block else routine.blocks
     with watching.logging_to(watching.LaunchLog()):
-        roles = stated or _infer_roles(routine, blocks[0], fmt)
+        roles = stated or _infer_roles(routine, blocks[0], fmt, function.output(fmt))
+
     declared = bool(stated and (not routine.has_grid or (spec.grid and len(blocks) == 1)))
     fitting, failures = list[Inferred](), []
     for block in blocks:
-        trial = _Trial(Launch(routine, roles, fmt, block), function)
+        trial = _Trial(Launch(routine, roles, fmt, function.output(fmt), block), function)
         try:
             with watching.logging_to(trial.log):
                 launch, facts = trial.fit(spec.grid, declared)
@@ -72,7 +73,8 @@ def infer(
 
 class _Trial:
     def __init__(self, launch: Launch, function: Function) -> None:
-        self._launch, self._memory = launch, launch.routine.memory(launch.fmt)
+        self._launch, self._memory = launch, launch.routine.memory(launch.fmt, launch.out)
+
         self._x, self._function = launch.fmt.narrow(np.resize(POINTS, ROOM)), function
         self.log = watching.LaunchLog()
         self.is_flawed = False
@@ -129,16 +131,19 @@ class _Trial:
     def _outputs(self, x: HostArray, n: int, grid: int, blank: float) -> HostArray:
         launch = replace(self._launch, placement=Placement(blank))
         inputs = [self._memory.put(x) for _ in self._function.arguments]
-        return self._memory.get(launch.once(inputs, n, grid, ROOM))
+        return self._memory.output(launch.once(inputs, n, grid, ROOM))
 
     def _written(self, n: int, grid: int) -> tuple[Mask, bool]:
         """Which outputs a launch writes, and whether they depend on what was there."""
-        if self._launch.output == "xy":
-            return _changed(self._x, self._outputs(self._x, n, grid, 0)), False
+        if self._launch.output == "xy":  # a function such as relu leaves some inputs as they are
+            tried = (self._x, *(self._launch.fmt.narrow(widen(self._x) * k) for k in (-1, 16)))
+            changes = [_changed(x, self._outputs(x, n, grid, 0)) for x in tried]
+            return np.any(changes, axis=0), False
+
         blanks = (3.0, 6.0)
         ys = [self._outputs(self._x, n, grid, blank) for blank in blanks]
         written = np.logical_or(
-            *map(_changed, self._launch.fmt.narrow(np.array(blanks)[:, None]), ys)
+            *map(_changed, self._launch.out.narrow(np.array(blanks)[:, None]), ys)
         )
         return written, bool(_changed(*ys)[written].any())
 
@@ -166,11 +171,14 @@ class _Trial:
         return bool(np.mean(abs(a - b) > abs(a) / 16) > 0.5)
 
 
-def _infer_roles(routine: CompiledRoutine, block: int, fmt: Format) -> list[str]:
+def _infer_roles(routine: CompiledRoutine, block: int, fmt: Format, out: Format) -> list[str]:
     """Name the parameters: the array that changes is the output, and the others are inputs."""
-    kinds, memory = [parameter.kind for parameter in routine.parameters], routine.memory(fmt)
+    kinds = [parameter.kind for parameter in routine.parameters]
+    wide = max(fmt, out, key=lambda each: each.bits)  # so that any array has room to be the output
+    memory = routine.memory(wide)
+
     arrays = (k for k, kind in enumerate(kinds) if kind == "pointer")
-    before = {k: fmt.narrow(np.resize(np.roll(POINTS, k), ROOM)) for k in arrays}
+    before = {k: wide.narrow(np.resize(np.roll(POINTS, k), ROOM)) for k in arrays}
     after = {
         k: memory.padded(memory.put(x), SIZE, SIZE + ROOM, x[:1])[SIZE:] for k, x in before.items()
     }
@@ -178,6 +186,8 @@ def _infer_roles(routine: CompiledRoutine, block: int, fmt: Format) -> list[str]
     written = [k for k in before if _changed(before[k], memory.get(after[k])).any()]
     if len(written) != 1:
         raise signatures.unclear(f"In a trial it wrote {len(written)} arrays", routine.parameters)
+    if routine.parameters[written[0]].dtype not in (None, out.name):
+        raise UnsupportedError(f"It writes {routine.parameters[written[0]].dtype}, not {out.name}.")
     roles = dict(zip((k for k in before if k not in written), ARGUMENTS, strict=False))
     roles[written[0]] = "y" if roles else "xy"
     return [roles.get(k, "n") for k in range(len(kinds))]

@@ -41,8 +41,8 @@ class CompiledRoutine:
     other_driver: Launcher | None = None
     checks_accesses: bool = False  # it takes a Buffer for an array, and logs what strays from that
 
-    def memory(self, fmt: Format) -> Memory:
-        return HOST if self.gpu is None else CudaMemory(self.gpu, fmt)
+    def memory(self, fmt: Format, out: Format | None = None) -> Memory:
+        return HOST if self.gpu is None else CudaMemory(self.gpu, fmt, out)
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Launch:
     routine: CompiledRoutine
     roles: Sequence[str]
     fmt: Format
+    out: Format
     block: int
     per_block: int = EVERYTHING  # elements for which one more block is launched
     least_grid: int = 1
@@ -87,7 +88,8 @@ class Launch:
         for role, parameter in zip(self.roles, self.routine.parameters, strict=True):
             if role in signatures.DATA:
                 blank = -0.0 if self.adds else how.blank
-                fill = _one(self.fmt, blank if role == "y" else _BESIDE_INPUTS)
+                fill = _one(self.out, blank) if role == "y" else _one(self.fmt, _BESIDE_INPUTS)
+
                 at = starts[role] = SIZE + (how.shift if role in how.shifted else 0)
                 wholes[role] = memory.padded(given.get(role, ()), at, at + size, fill)
                 arguments.append(wholes[role][at:])
@@ -99,15 +101,20 @@ class Launch:
             else:
                 arguments.append(n if role == "n" else signatures.bits(role, parameter.dtype))
         checked = wholes if how.check in ("guards", "inputs") else {}
-        before = {role: memory.get(whole).copy() for role, whole in checked.items()}
+        before = {role: self._fetched(role, whole).copy() for role, whole in checked.items()}
         other = self.routine.other_driver if how.other_driver else None
         given_as = (
             self._bounded(arguments, wholes, extent) if self.routine.checks_accesses else arguments
         )
         (other or self.routine.launch)(given_as, grid, self.block)
         for role, whole in checked.items():
-            self._check(role, differing(before[role], memory.get(whole)) - starts[role], extent)
+            self._check(
+                role, differing(before[role], self._fetched(role, whole)) - starts[role], extent
+            )
         return arguments[self.roles.index(self.output)]
+
+    def _fetched(self, role: str, array: Any) -> HostArray:
+        return self.routine.memory(self.out if role == "y" else self.fmt).get(array)
 
     def _bounded(self, arguments: list[Any], wholes: dict[str, Any], extent: int) -> list[Any]:
         """Each array as exactly what the routine may touch. In a trial that is all of its room."""

@@ -8,18 +8,18 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 
 from ulpwatch.reference.compiled import jit
 from ulpwatch.reference.formats import Format
-from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.base import ArrayFunction
 from ulpwatch.subjects.memory import HostArray
 
 
-def looped(routine: Any, function: Function, fmt: Format) -> ArrayFunction:
-    """A C function of floats or doubles, as a function of arrays."""
-    c_type = np.ctypeslib.as_ctypes_type(fmt.dtype)
-    typed = ctypes.cast(routine, ctypes.CFUNCTYPE(c_type, *(c_type for _ in function.arguments)))
+def looped(routine: Any, count: int, fmt: Format, out: Format) -> ArrayFunction:
+    """A C function of so many floats or doubles, as a function of arrays."""
+    taken, returned = (np.ctypeslib.as_ctypes_type(each.dtype) for each in (fmt, out))
+    typed = ctypes.cast(routine, ctypes.CFUNCTYPE(returned, *[taken] * count))
 
     def run(*inputs: HostArray) -> HostArray:
-        y = np.empty_like(inputs[0])
+        y = np.empty_like(inputs[0], out.dtype)
+
         _apply(typed, inputs, tuple(x[0] for x in inputs), y)
         return y
 

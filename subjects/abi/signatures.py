@@ -17,7 +17,7 @@ DATA = (*ARGUMENTS, "y", "xy")
 OF_CALLABLES = ("xy", "forward", "gradient")  # all that there is to declare of a Python callable
 _WORDS = (*DATA, "n", "null")
 _HOW = (
-    "x and x2 are the inputs, y the output, xy both in one array, n the count, null no array, "
+    "x, x2 and x3 are the inputs, y the output, xy both in one array, n the count, null no array, "
     "and a number is a constant or an array of it."
 )
 

@@ -33,9 +33,11 @@ def suffix_of(path: Path) -> str:
     return path.suffix.lower()
 
 
-def read(path: Path, wanted: Sequence[str], fmt: Format) -> Columns:
+def read(path: Path, wanted: Sequence[str], given: Format, out: Format | None = None) -> Columns:
     """Read columns. Inputs alone are rounded to the format; with outputs, all must fit it."""
     suffix, notes = suffix_of(path), list[str]()
+    formats = {name: (out or given) if name == "y" else given for name in wanted}
+
     arrays: list[NDArray[Any]]
     malformed = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
     with file_errors(f"Cannot read {path}", UsageError, *malformed):
@@ -46,12 +48,12 @@ def read(path: Path, wanted: Sequence[str], fmt: Format) -> Columns:
                 f"{path.name} is over {MOST_TEXT_BYTES >> 20} MiB. Use NPZ or Parquet."
             )
         else:
-            arrays, notes = textfiles.read(path, wanted, fmt)
+            arrays, notes = textfiles.read(path, formats)
 
     shape = arrays[0].shape
     _check_size(path, math.prod(shape))
     values = []
-    for name, array in zip(wanted, arrays, strict=True):
+    for (name, fmt), array in zip(formats.items(), arrays, strict=True):
         if array.shape != shape and not (name in ARGUMENTS[1:] and array.shape == shape[-1:]):
             raise UsageError(f"In {path.name}, x has shape {shape} and {name} {array.shape}.")
         place = f"{name} in {path.name}"
@@ -72,7 +74,9 @@ def write(path: Path, columns: Mapping[str, NDArray[Any]], fmt: Format) -> None:
     with np.errstate(invalid="ignore"):
         arrays: dict[str, Any] = {name: column.astype(dtype) for name, column in columns.items()}
     if suffix == ".npy" and len(arrays) > 1:
-        raise UsageError("An NPY file holds one array. For two inputs, use NPZ, CSV or Parquet.")
+        raise UsageError(
+            "An NPY file holds one array. For several inputs, use NPZ, CSV or Parquet."
+        )
     with userfiles.written_whole(path, overwrite=False) as file:
         if suffix == ".npy":
             np.save(file, arrays["x"])

@@ -17,7 +17,7 @@ _FEW = 8  # rows, among which the shortest exact decimals may all be a digit sho
 
 
 def read(
-    file: str, columns: Mapping[str, list[str]], lines: list[int], fmt: Format
+    file: str, columns: Mapping[str, list[str]], lines: list[int], formats: Mapping[str, Format]
 ) -> tuple[list[Floats], list[str]]:
     """The values of each column, and notes on them. `lines` has each row's line number."""
     cells = {
@@ -37,6 +37,7 @@ def read(
         raise UsageError(f"{file}, line {bits.index[0]}: {bits.iloc[0]} {advice}")
     values, notes = [], []
     for name, texts in cells.items():
+        fmt = formats[name]
         if (empty := int((texts == "").sum())) == len(texts):
             raise UsageError(f"{file} has no value in its {name} column.")
         if empty:

@@ -23,7 +23,8 @@ RUNTIME = RuntimeInfo("recorded", "not known")
 def rows(spec: Spec, function: Function, fmt: Format) -> datafiles.Columns:
     """The file's columns: each input, and then y."""
     try:
-        return datafiles.read(Path(spec.source), (*function.arguments, "y"), fmt)
+        return datafiles.read(Path(spec.source), (*function.arguments, "y"), fmt, function.out)
+
     except UsageError as error:
         raise SubjectError(str(error)) from None
 
@@ -42,7 +43,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         places = np.minimum(np.searchsorted(known, asked), len(known) - 1)
         if (known[places] != asked).any():
             raise UnsupportedError("The file has no row for this input.")
-        return fmt.narrow(y[first[places]])
+        return function.output(fmt).narrow(y[first[places]])
 
     return Kernel(run, RUNTIME)
 

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,10 +24,11 @@ def unused_input(names: Sequence[str], wanted: Sequence[str]) -> str | None:
     return next((x for x in ARGUMENTS if x in names and x not in wanted and "y" in wanted), None)
 
 
-def read(path: Path, wanted: Sequence[str], fmt: Format) -> tuple[list[Floats], list[str]]:
-    """Each decimal is rounded to the format once. A hex float is exact, and is left as it is."""
+def read(path: Path, formats: Mapping[str, Format]) -> tuple[list[Floats], list[str]]:
+    """Each decimal is rounded to its column's format once. A hex float is left as it is."""
     from ulpwatch.subjects.files import decimals  # it imports pandas, which a worker rarely needs
 
+    wanted = list(formats)
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     if "\0" in "".join(lines[:3]):
         raise UsageError(f"{path.name} is not UTF-8 text. Save it as CSV in UTF-8.")
@@ -60,7 +61,7 @@ def read(path: Path, wanted: Sequence[str], fmt: Format) -> tuple[list[Floats], 
     cells = {
         name: [row[k] for row in data.values()] for name, k in zip(wanted, places, strict=True)
     }
-    return decimals.read(path.name, cells, list(data), fmt)
+    return decimals.read(path.name, cells, list(data), formats)
 
 
 def _is_number(cell: str) -> bool:

@@ -13,7 +13,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ulpwatch.reference import userfiles
-from ulpwatch.reference.errors import CompileError, NotInstalledError, SubjectError
+from ulpwatch.reference.errors import (
+    CompileError,
+    NotInstalledError,
+    SubjectError,
+    UnsupportedError,
+)
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects import cpus
@@ -28,8 +33,8 @@ _PROOFS = {"float16": "__FLT16_MAX__", "bfloat16": "__BFLT16_MAX__"}  # that the
 # -Bsymbolic: a file that defines its own erff must not get the C library's.
 _FLAGS = ("-O2", "-fPIC", "-shared", "-w", "-Wl,-Bsymbolic", "-Wl,--no-undefined")
 _LOOP = """
-static void $loop(@(const $T* $x)@, $T* $y, long $n) {
-  for (long $i = 0; $i < $n; ++$i) $y[$i] = ($T)$call(@($x[$i])@);
+static void $loop(@(const $T* $x)@, $Y* $y, long $n) {
+  for (long $i = 0; $i < $n; ++$i) $y[$i] = ($Y)$call(@($x[$i])@);
 }"""
 _TARGET = "\nvoid* $target = (void*)({});"
 _C_CODES = """
@@ -154,7 +159,10 @@ def _resolve_c(
         return built, calling.Callee(spec, parameters)
     roles = signatures.of_scalar(spec, function, parameters, fmt)
     arguments = ", ".join(f"${role}" if role[0] == "x" else role for role in roles)
-    call = f"typedef {_TYPES[fmt.name]} $T;\n#define $call(@($x)@) {spec.name}({arguments})"
+    if (out := function.output(fmt).name) not in dialect.types:
+        raise UnsupportedError(f"This compiler has no {out} type.")
+    call = f"typedef {_TYPES[fmt.name]} $T; typedef {_TYPES[out]} $Y;\n"
+    call += f"#define $call(@($x)@) {spec.name}({arguments})"
     built, (result,) = build(f"{again}\n{call}{_LOOP}", None, f"{spec.name}({', '.join(names)})")
     return built, calling.looped(spec, function, fmt, result.dtype)
 
@@ -202,8 +210,9 @@ def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
         raise SubjectError("A library's scalar function can take the inputs only, in their order.")
 
     def as_dtype(each: Format) -> Kernel:
-        if each.bits < 32:
-            raise SubjectError(f"A library's scalar function cannot be called with {each.name}.")
-        return Kernel(scalars.looped(symbol, function, each), runtime)
+        if narrow := [one.name for one in (each, function.output(each)) if one.bits < 32]:
+            raise SubjectError(f"A library's scalar function cannot be called with {narrow[0]}.")
+        looped = scalars.looped(symbol, len(function.arguments), each, function.output(each))
+        return Kernel(looped, runtime)
 
     return calling.in_confirmed_dtype(as_dtype, spec, function, fmt)

@@ -17,7 +17,7 @@ from ulpwatch.subjects.abi import calling, devices
 from ulpwatch.subjects.base import Kernel, Spec
 from ulpwatch.subjects.languages import cxx, outline
 
-_TYPES = {
+TYPES = {
     "float32": ("float", "float2", "float4"),
     "float64": ("double", "double2"),
     "float16": ("__half", "__half2"),
@@ -26,9 +26,16 @@ _TYPES = {
     "float8_e5m2": ("__nv_fp8_e5m2",),
 }
 _LOOP = """
-extern "C" __global__ void $loop(@(const $T* $x)@, $T* $y, unsigned long long $n) {
+// Two narrow types need not convert to each other, but a float holds any value of either.
+template <class $V> __device__ $Y $stored($V $v) {
+  if constexpr (sizeof($V) < 4) return static_cast<$Y>(static_cast<float>($v));
+  else return static_cast<$Y>($v);
+}
+__device__ inline $Y $stored($Y $v) { return $v; }
+
+extern "C" __global__ void $loop(@(const $T* $x)@, $Y* $y, unsigned long long $n) {
   unsigned long long $i = 1ull * blockIdx.x * blockDim.x + threadIdx.x;
-  if ($i < $n) $y[$i] = static_cast<$T>($call(@($x[$i])@));
+  if ($i < $n) $y[$i] = $stored($call(@($x[$i])@));
 }"""
 _PRELUDES = Path(__file__).with_name("include")
 _FROM_LIBCUDACXX = ("limits", "type_traits", "array", "utility", "numbers", "bit")
@@ -50,9 +57,9 @@ describe = devices.describe
 class _Unit:
     """The user's file as NVRTC can take it, which is without host headers and host code."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, source: str) -> None:
         self._spec, self._headers = spec, dict[str, str]()
-        self.text, self.notes = "" if spec.built_in else spec.text(), list[str]()
+        self.text, self.notes = source or spec.text(), list[str]()
         target, flags = toolkit.split_architecture(spec.flags)
         self.architecture = (target or toolkit.ARCHITECTURE).replace("sm_", "compute_")
         self._flags = [flag for flag in flags if not _NVCC_ONLY.fullmatch(flag)]
@@ -132,8 +139,9 @@ class _Compilation(NamedTuple):
     entry: str | None
 
 
-def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
-    unit = _unit(spec)
+def load(spec: Spec, function: Function, fmt: Format, source: str = "") -> Kernel:
+    """`source` takes the place of a file, for a built-in subject."""
+    unit = _unit(spec, source)
 
     def build(code: str, address: str | None) -> tuple[_Compilation, bytes]:
         addresses = [address] if address else []
@@ -150,7 +158,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         entry = next(iter(symbols), None if address else calling.LOOP)
         return _Compilation(code, addresses, text.decode(), entry), codes
 
-    dialect = cxx.Dialect(_TYPES, "__device__", _LOOP, build)
+    dialect = cxx.Dialect(TYPES, "__device__", _LOOP, build)
     built, callee = cxx.resolve(dialect, spec, unit.text, function, fmt, unit.entries)
     if built.entry is None:
         raise SubjectError(f"{spec.name} takes pointers, so it must be a __global__ kernel.")

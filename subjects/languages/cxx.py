@@ -28,6 +28,7 @@ CODES = (
     *(Parameter(kind, dtype) for kind in ("float", "pointer") for dtype in FORMATS),
 )
 """Generated code describes types in `$codes`, by their places here."""
+CONSTANT = 128  # added for a pointer to const
 _INTEGERS = [
     f"{sign} {size}" for sign in ("signed", "unsigned") for size in ("int", "long", "long long")
 ]
@@ -38,9 +39,10 @@ _DESCRIBE = """
 // The numbers are places in CODES: 1 is `other`, and 3 a pointer to anything.
 template <class> constexpr unsigned char $code = 1;
 template <class $V> constexpr unsigned char $code<$V*> = 3;
-template <class $V> constexpr unsigned char $code<const $V*> = $code<$V*>;
+template <class $V> constexpr unsigned char $code<const $V*> = $code<$V*> | 128;
 {codes}
 using $T = {element};
+using $Y = {output};
 struct $Codes {{ unsigned char $each[64]; }};
 """
 _ADDRESS = """
@@ -78,7 +80,7 @@ class Dialect(Generic[Built]):
 
 
 def decoded(codes: bytes) -> list[Parameter]:
-    return [parameter for code in codes if (parameter := CODES[code])]
+    return [parameter for code in codes if (parameter := CODES[code & ~CONSTANT])]
 
 
 def resolve(
@@ -116,13 +118,14 @@ def resolve(
 def _first_that_compiles(
     dialect: Dialect[Built], spec: Spec, function: Function, fmt: Format
 ) -> tuple[Built, Callee]:
-    if fmt.name not in dialect.types:
-        raise UnsupportedError(f"This compiler has no {fmt.name} type.")
+    if lacking := {fmt.name, function.output(fmt).name} - {*dialect.types}:
+        raise UnsupportedError(f"This compiler has no {min(lacking)} type.")
+
     errors: list[CompileError] = []
-    declared = None
+    declared = on_arrays = refusal = None
     for code, address in _attempts(dialect, spec, function):
         try:
-            code = calling.generated(_preamble(dialect, fmt) + code, function)
+            code = calling.generated(_preamble(dialect, fmt, function.output(fmt)) + code, function)
             built, codes = dialect.build(code, address and address.replace("$", PREFIX))
         except CompileError as error:
             # An error inside the user's template shows that this was the way to call it.
@@ -132,22 +135,49 @@ def _first_that_compiles(
             continue
         parameters = decoded(codes)
         if address is None and parameters[1].kind == "pointer":
-            raise UnsupportedError(f"{spec.name} does not take {fmt.name}: C++ would convert it.")
+            refusal = UnsupportedError(
+                f"{spec.name} does not take {fmt.name}: C++ would convert it."
+            )
+            if not function.out:
+                raise refusal
+            continue
+
         if address is None:
             return built, calling.looped(spec, function, fmt, parameters[0].dtype)
         if any(parameter.kind == "pointer" for parameter in parameters):
-            return built, Callee(spec, parameters)
-        declared = declared or parameters
+            on_arrays = on_arrays or (built, Callee(spec, parameters))
+            if not function.out or _reads_and_writes(parameters, codes, spec, function, fmt):
+                return built, Callee(spec, parameters)
+        else:
+            declared = declared or parameters
+    if on_arrays:
+        return on_arrays
+    if refusal:
+        raise refusal
     if declared:
         signatures.of_scalar(spec, function, declared, fmt)
     raise errors[0]
+
+
+def _reads_and_writes(
+    parameters: list[Parameter], codes: bytes, spec: Spec, function: Function, fmt: Format
+) -> bool:
+    """Whether the output's array has the output's type, and each input's array the inputs'."""
+    roles = spec.signature.split(",") if spec.signature else []
+    if len(roles) != len(parameters):
+        roles = ["x" if code & CONSTANT else "y" for code in codes if code]
+    wanted = dict.fromkeys(function.arguments, fmt.name) | {"y": function.output(fmt).name}
+    pairs = zip(roles, parameters, strict=True)
+    return all(
+        each.dtype == wanted.get(role, each.dtype) for role, each in pairs if each.kind == "pointer"
+    )
 
 
 def _first_error(error: CompileError) -> str:
     return next(iter(re.findall(".*error.*", error.log)), "")
 
 
-def _preamble(dialect: Dialect[Built], fmt: Format) -> str:
+def _preamble(dialect: Dialect[Built], fmt: Format, out: Format) -> str:
     types = [(name, Parameter("integer")) for name in _INTEGERS]
     for dtype, names in dialect.types.items():
         types += [(names[0], Parameter("float", dtype))]
@@ -156,7 +186,8 @@ def _preamble(dialect: Dialect[Built], fmt: Format) -> str:
         f"template <> constexpr unsigned char $code<{name}> = {CODES.index(parameter)};\n"
         for name, parameter in types
     )
-    return _DESCRIBE.format(wrapper=WRAPPER, codes=codes, element=dialect.types[fmt.name][0])
+    element, output = (dialect.types[each.name][0] for each in (fmt, out))
+    return _DESCRIBE.format(wrapper=WRAPPER, codes=codes, element=element, output=output)
 
 
 def _attempts(
@@ -185,7 +216,9 @@ def _attempts(
             for mix in product(("class", "auto"), repeat=count)
         )
 
-    for name in [spec.name] if spec.name.endswith(">") else [spec.name, f"{spec.name}<$T>"]:
+    # With two types, each order is tried. The wrong one takes other arrays, and is passed over.
+    lists = ("", "<$T>", "<$T, $Y>", "<$Y, $T>", "<$Y>") if function.out else ("", "<$T>")
+    for name in (spec.name + each for each in (lists[:1] if spec.name.endswith(">") else lists)):
         parts = re.fullmatch(r"(?:(.*)::)?(\w+)(<.*>)?", name)
         if parts is None:
             raise SubjectError(f"{spec.name!r} is not a C++ name.")

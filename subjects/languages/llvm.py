@@ -31,9 +31,9 @@ next:
   %i = phi i64 [0, %start], [%following, %next]
   {loads}
   %result = {call}
-  %y = {convert} {result} %result to {element}
-  %y.at = getelementptr {element}, ptr %ys, i64 %i
-  store {element} %y, ptr %y.at
+  %y = {convert} {result} %result to {output}
+  %y.at = getelementptr {output}, ptr %ys, i64 %i
+  store {output} %y, ptr %y.at
   %following = add i64 %i, 1
   %more = icmp ult i64 %following, %n
   br i1 %more, label %next, label %done
@@ -145,7 +145,12 @@ def _entry(
             values.append(
                 f"{kind} bitcast ({bits} {signatures.bits(role, parameter.dtype)} to {kind})"
             )
-    growth = fmt.bits - FORMATS[_FLOATS[result]].bits
+    out = function.output(fmt)
+    growth = out.bits - FORMATS[_FLOATS[result]].bits
+    output = next((kind for kind, dtype in _FLOATS.items() if dtype == out.name), None)
+    if output is None or (not growth and output != result):
+        raise UnsupportedError(f"LLVM cannot convert its {_FLOATS[result]} result to {out.name}.")
+
     code = _LOOP.format(
         convention=convention,
         entry=calling.LOOP,
@@ -155,6 +160,7 @@ def _entry(
         convert="fptrunc" if growth < 0 else "fpext" if growth else "bitcast",
         result=result,
         element=element,
+        output=output,
     )
     return code, callee
 

@@ -17,7 +17,7 @@ _STORE = re.compile(r"st(?!\.param|\.local)\..*\D(\d+)")
 _LOOP = """
 .visible .entry {entry}({parameters}, .param .u64 p_y, .param .u64 p_n) {{
   .reg .u64 %i, %n, %at; .reg .u32 %r<3>; .reg .pred %done;
-  .reg .b{bits} {registers}, %y; .reg .b{result_bits} %result;
+  .reg .b{bits} {registers}; .reg .b{out_bits} %y; .reg .b{result_bits} %result;
   mov.u32 %r0, %ctaid.x; mov.u32 %r1, %ntid.x; mov.u32 %r2, %tid.x;
   cvt.u64.u32 %i, %r2; mad.wide.u32 %i, %r0, %r1, %i;
   ld.param.u64 %n, [p_n];
@@ -25,7 +25,7 @@ _LOOP = """
   {loads}
   {{ {call} }}
   {convert} %y, %result;
-  ld.param.u64 %at, [p_y]; mad.lo.u64 %at, %i, {size}, %at; st.b{bits} [%at], %y;
+  ld.param.u64 %at, [p_y]; mad.lo.u64 %at, %i, {size}, %at; st.b{out_bits} [%at], %y;
 }}
 """
 _LOAD = "ld.param.u64 %at, [p_{0}]; mad.lo.u64 %at, %i, {1}, %at; ld.b{2} %{0}, [%at];"
@@ -46,7 +46,9 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         text, name, callee = text + loop, calling.LOOP, calling.looped(spec, function, fmt, result)
         if fmt.bits == 16:  # float16 and bfloat16 look alike
             untyped = [Parameter(each.kind) for each in callee.parameters]
-            callee = callee._replace(parameters=untyped, stored_bits=frozenset([16]))
+            callee = callee._replace(
+                parameters=untyped, stored_bits=frozenset([function.output(fmt).bits])
+            )
     routine, runtime = devices.routine(spec, text, name, callee.parameters, {}, Assembler())
     return calling.adapt(routine, callee, function, fmt, runtime)
 
@@ -90,8 +92,9 @@ def _wrapper(
     (result,), size = declared.returns, fmt.bits // 8
     if fmt.bits == 8 or declared.parameters[roles.index("x")].size != size:
         raise UnsupportedError(f"{spec.name} does not take {fmt.name}.")
-    if result.size != size and (result.size, size) != (8, 4):
-        raise UnsupportedError(f"{spec.name} does not return {fmt.name}.")
+    out = function.output(fmt)
+    if out.bits == 8 or (8 * result.size != out.bits and (result.size, out.bits) != (8, 32)):
+        raise UnsupportedError(f"{spec.name} does not return {out.name}.")
 
     def like(variable: Variable, alias: str) -> str:
         if variable.length > 1:
@@ -112,8 +115,9 @@ def _wrapper(
         registers=", ".join(f"%{x}" for x in function.arguments),
         bits=fmt.bits,
         result_bits=8 * result.size,
-        size=size,
+        size=out.bits // 8,
+        out_bits=out.bits,
         loads="".join(_LOAD.format(x, size, fmt.bits) for x in function.arguments),
         call=f"{call} ld.param.b{8 * result.size} %result, [returned];",
-        convert=f"mov.b{fmt.bits}" if result.size == size else "cvt.rn.f32.f64",
-    ), _FLOATS.get(result.size, fmt.name)
+        convert=f"mov.b{out.bits}" if 8 * result.size == out.bits else "cvt.rn.f32.f64",
+    ), _FLOATS.get(result.size, out.name)

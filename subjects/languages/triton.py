@@ -56,7 +56,10 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     def compiled(jitted: Any, parameters: list[Parameter], constants: dict[str, Any]) -> Any:
         def of(element: Format) -> Any:
             names = [name for name in jitted.arg_names if name not in constants]
-            types: list[Any] = [_type_of(parameter, element) for parameter in parameters]
+            types: list[Any] = [
+                _type_of(each, None if element is fmt else element) for each in parameters
+            ]
+
             types = [tuple(types[:-2]), *types[-2:]] if jitted is _loop else types
             left = (_annotated(jitted, n) or kind for n, kind in zip(names, types, strict=True))
             signature = {n: "constexpr" if n in constants else next(left) for n in jitted.arg_names}
@@ -79,7 +82,8 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     if any(isinstance(node, ast.Return) and node.value for node in ast.walk(tree)):
         if spec.signature or given:
             raise SubjectError("A scalar Triton function takes no signature and no definitions.")
-        callee = calling.looped(spec, function, fmt, fmt.name)
+        callee = calling.looped(spec, function, fmt, function.output(fmt).name)
+
         inner = {"function": kernel}
         try:
             built = compiled(_loop, callee.parameters, inner | {"alike": True})
@@ -158,9 +162,11 @@ def _constants(kernel: Any, given: dict[str, Any]) -> dict[str, Any]:
     return constants
 
 
-def _type_of(parameter: Parameter, element: Format) -> str:
-    kinds = {"pointer": f"*{_TYPES[element.name]}", "integer": "i32"}
-    return kinds.get(parameter.kind) or _TYPES[parameter.dtype or "float32"]
+def _type_of(parameter: Parameter, element: Format | None) -> str:
+    """Triton's name for a parameter's type. `element` takes the place of an array's own."""
+    if parameter.kind == "pointer":
+        return f"*{_TYPES[element.name if element else parameter.dtype or '']}"
+    return "i32" if parameter.kind == "integer" else _TYPES[parameter.dtype or "float32"]
 
 
 def _annotated(kernel: Any, name: str) -> str | None:
@@ -196,8 +202,27 @@ def _parameters(
         elif scalar and role not in signatures.DATA:
             parameters.append(signatures.implied(role, FORMATS["float32"]))
         else:
-            parameters.append(Parameter("pointer", fmt.name))
+            is_output = role == "y" if roles else name in _stored_through(kernel.parse())
+            parameters.append(
+                Parameter("pointer", (function.output(fmt) if is_output else fmt).name)
+            )
+
     return parameters, defaults
+
+
+def _stored_through(tree: ast.AST) -> set[str]:
+    """The names in the address of each `tl.store`, and those from which these are worked out."""
+
+    def names(node: ast.AST) -> set[str]:
+        return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node.args)
+    found = {
+        k for call in calls if ast.unparse(call.func).endswith("store") for k in names(call.args[0])
+    }
+    for node in reversed([node for node in ast.walk(tree) if isinstance(node, ast.Assign)]):
+        found |= names(node.value) if names(node.targets[0]) & found else set()
+    return found
 
 
 def _uses(tree: ast.AST) -> tuple[set[str], set[str], set[str]]:

@@ -34,6 +34,7 @@ _VARIABLE = re.compile(rf"{_ATTRIBUTES}var\s*<\s*(storage|uniform)[^>]*>\s*(\w+)
 _SCALARS = {"u32": Parameter("integer"), "i32": Parameter("integer")}
 _SCALARS["f32"] = Parameter("float", "float32")
 _MOST_WORKGROUPS = 65535
+_HALVES = r"\benable\s[^;]*\bf16"
 # WGSL promises only the accuracy of these formulas, and some drivers use them.
 _FORMULAS = {"tanh": "(sinh({0}) / cosh({0}))", "pow": "exp2(({1}) * log2({0}))"}
 
@@ -111,7 +112,7 @@ class _Shader:
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     device, runtime = _device(spec)
     text, entry = spec.text(), spec.name
-    if re.search(r"\benable\s[^;]*\bf16", text) and "shader-f16" not in device.features:
+    if re.search(_HALVES, text) and "shader-f16" not in device.features:
         raise UnsupportedError(f"{runtime.device_name} has no f16 in shaders.")
     _module(spec, device, text)
     shader = _Shader(text)
@@ -132,8 +133,12 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             for role, kind in zip(roles, kinds, strict=True)
         )
         element, arrays = kinds[roles.index("x")], [*function.arguments, "y"]
-        loop = "".join(_ARRAY.format(k, name, element) for k, name in enumerate(arrays))
-        loop += _LOOP.format(element=element, name=entry, arguments=", ".join(arguments))
+        output = {"float32": "f32", "float16": "f16"}.get(function.output(fmt).name)
+        if output is None or (output == "f16" and not re.search(_HALVES, text)):
+            raise UnsupportedError(f"This shader has no {function.output(fmt).name} type.")
+        types = [*(element for _ in function.arguments), output]
+        loop = "".join(map(_ARRAY.format, range(len(arrays)), arrays, types))
+        loop += _LOOP.format(element=output, name=entry, arguments=", ".join(arguments))
         loop = loop.replace("$", calling.PREFIX)
         text, entry = text + loop, calling.LOOP
         spec = replace(spec, signature=",".join(arrays))

@@ -10,11 +10,10 @@ from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.abi import devices
 from ulpwatch.subjects.base import Kernel, Spec
 from ulpwatch.subjects.libraries import offers
+from ulpwatch.subjects.libraries.numpy import offers_of
 from ulpwatch.subjects.memory import CudaMemory
 
-_SPECIAL = "cupyx.scipy.special"
-OFFERS = {name: (_SPECIAL, name) for name in ("erf", "erfc", "erfinv", "ndtr")}
-OFFERS |= {"sigmoid": (_SPECIAL, "expit"), "tanh": ("cupy", "tanh")}
+_SPECIAL = "erf erfc erfcx erfinv erfcinv ndtr log_ndtr ndtri logit"
 _NO_GPU = "CuPy runs on a GPU only, and none is in use here."
 
 
@@ -22,17 +21,23 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     index = spec.gpu(gpu.count)
     if index is None:
         raise UnsupportedError(_NO_GPU)
-    (module, name), _ = offers.choose("CuPy", OFFERS, function)
-    ufunc = getattr(import_module(module), name)
-    if fmt.bits == 8 or f"{fmt.dtype.char}->{fmt.dtype.char}" not in ufunc.types:
-        raise UnsupportedError(f"CuPy has no {fmt.name} {name}: it would promote the input.")
+    cupy, special = import_module("cupy"), import_module("cupyx.scipy.special")
+    offered = offers_of(cupy) | {name: getattr(special, name) for name in _SPECIAL.split()}
+    offered |= {"sigmoid": special.expit, "logsigmoid": special.log_expit}
+    library = offers.Library("CuPy", offered, lambda x, out: x.astype(out.dtype))
+    (operator, notes), out = library.express(function, fmt), function.output(fmt)
+    if 8 in (fmt.bits, out.bits):
+        raise UnsupportedError("CuPy has no fp8 type.")
 
-    def run(bits: Any) -> Any:
-        with bits.device:
-            return ufunc(bits.view(fmt.dtype)).view(bits.dtype)
+    def run(*inputs: Any) -> Any:
+        with inputs[0].device:
+            y = operator(*(bits.view(fmt.dtype) for bits in inputs))
+        if y.dtype != out.dtype:
+            raise UnsupportedError(f"CuPy promotes {fmt.name} to {y.dtype} in {function.name}.")
+        return y.view(f"uint{out.bits}")
 
-    runtime = devices.native(index, {"cupy": import_module("cupy").__version__})
-    return Kernel(run, runtime, CudaMemory(index, fmt), offsets=True)
+    runtime = devices.native(index, {"cupy": cupy.__version__}).with_notes(*notes)
+    return Kernel(run, runtime, CudaMemory(index, fmt, function.out), offsets=True)
 
 
 def describe() -> str:

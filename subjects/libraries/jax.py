@@ -1,5 +1,6 @@
 """`jax`, JAX's own functions under `jit`, and `jax:`, a callable on JAX arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,34 +16,53 @@ from ulpwatch.subjects import cpus
 from ulpwatch.subjects.base import ArrayFunction, Kernel, RuntimeInfo, Spec, versions
 from ulpwatch.subjects.files import callables
 from ulpwatch.subjects.libraries import offers
-from ulpwatch.subjects.libraries.offers import Composed
+from ulpwatch.subjects.libraries.offers import Offer
 from ulpwatch.subjects.memory import HostArray, Memory
 
-_GELU, _GELU_TANH = (partial(jax.nn.gelu, approximate=tanh) for tanh in (False, True))
-
-
-def _gradient(forward: ArrayFunction, x: Any) -> Any:
-    y, backward = jax.vjp(forward, x)
-    return backward(jax.numpy.ones_like(y))[0]
-
-
-OFFERS: dict[str, ArrayFunction | Composed[ArrayFunction]] = {
-    "erf": special.erf,
-    "erfc": special.erfc,
-    "erfinv": special.erfinv,
-    "gelu": _GELU,
-    "gelu_tanh": _GELU_TANH,
-    "gelu_grad": partial(_gradient, _GELU),
-    "gelu_tanh_grad": partial(_gradient, _GELU_TANH),
-    "silu": jax.nn.silu,
-    "sigmoid": jax.nn.sigmoid,
-    "tanh": jax.numpy.tanh,
-    "softplus": jax.nn.softplus,
-    "ndtr": special.ndtr,
-    "add_gelu": Composed("gelu(x + x2, approximate=False)", lambda x, x2: _GELU(x + x2)),
-    "add_gelu_tanh": Composed("gelu(x + x2, approximate=True)", lambda x, x2: _GELU_TANH(x + x2)),
-    "gelu_sigmoid": Composed("x * sigmoid(1.702 * x)", lambda x: x * jax.nn.sigmoid(1.702 * x)),
+_NAMED = {
+    jax.nn: "silu sigmoid softplus mish relu relu6 selu",
+    jax.numpy: "tanh exp exp2 expm1 log log2 log1p sqrt reciprocal sinh cosh atanh",
+    special: "erf erfc erfcx erfinv ndtr log_ndtr ndtri logit",  # older releases lack erfcx
 }
+OFFERS: dict[str, ArrayFunction | Offer] = {
+    **{
+        k: getattr(home, k)
+        for home, names in _NAMED.items()
+        for k in names.split()
+        if hasattr(home, k)
+    },
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": partial(jax.nn.gelu, approximate=True),
+    "gelu_sigmoid": Offer(
+        lambda x, alpha=1.702: x * jax.nn.sigmoid(alpha * x), ("alpha",), "x * sigmoid(alpha * x)"
+    ),
+    "logsigmoid": jax.nn.log_sigmoid,
+    "relu2": Offer(lambda x: jax.numpy.square(jax.nn.relu(x)), formula="square(relu(x))"),
+    "leaky_relu": Offer(jax.nn.leaky_relu, ("negative_slope",)),
+    "elu": Offer(jax.nn.elu, ("alpha",)),
+    "celu": Offer(jax.nn.celu, ("alpha",)),
+    "hardsigmoid": jax.nn.hard_sigmoid,
+    "hardswish": jax.nn.hard_swish,
+    "hardtanh": jax.nn.hard_tanh,
+    "softsign": jax.nn.soft_sign,
+    "tanhshrink": Offer(lambda x: x - jax.numpy.tanh(x), formula="x - tanh(x)"),
+    "rsqrt": jax.lax.rsqrt,
+    "identity": jax.numpy.copy,
+}
+
+
+def _vjp(forward: ArrayFunction, inputs: Sequence[Any], upstream: Any) -> Any:
+    y, backward = jax.vjp(lambda x: forward(x, *inputs[1:]), inputs[0])
+    return backward(jax.numpy.ones_like(y) if upstream is None else upstream)[0]
+
+
+JAX = offers.Library(
+    "JAX",
+    OFFERS,
+    lambda x, out: x.astype(out.dtype),
+    _vjp,
+    {"sigmoid_mul": lambda x, x2: jax.nn.glu(jax.numpy.stack([x2, x]), 0)[0]},
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +82,8 @@ class _JaxArrays(Memory):
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     # Off, JAX turns float64 into float32. On, a float64 constant would widen a narrower array.
-    jax.config.update("jax_enable_x64", fmt.bits == 64)
+    jax.config.update("jax_enable_x64", 64 in (fmt.bits, function.output(fmt).bits))
+
     index = spec.gpu(lambda: len(_gpus()))
     device = jax.devices("cpu")[0] if index is None else _gpus()[index]
     runtime = RuntimeInfo("cpu", cpus.of_xla(), versions=versions("jax", "jaxlib"))
@@ -74,14 +95,15 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         return Kernel(run, runtime.with_notes(*notes), memory, compiles_each_length=True)
 
     if spec.built_in:
-        operator, notes = offers.choose("JAX", OFFERS, function)
+        operator, notes = JAX.express(function, fmt)
+
         _require_dtype(operator := jax.jit(operator), function, fmt)
         return kernel(operator, *notes)
     operator, note = (
         callables.resolve(spec),
         f"{spec.name} is a forward pass: jax.vjp took its gradient.",
     )
-    differentiated = kernel(partial(_gradient, operator), note)
+    differentiated = kernel(partial(offers.gradient, _vjp, operator, function), note)
     return offers.own_callable(spec, function, fmt, kernel(operator), differentiated)
 
 
@@ -97,12 +119,15 @@ def _require_dtype(operator: Any, function: Function, fmt: Format) -> None:
     shapes = [jax.ShapeDtypeStruct((8,), fmt.dtype) for _ in function.arguments]
     try:
         y = jax.eval_shape(operator, *shapes)
-        if fmt.bits == 8:  # some of these pass JAX, and then fail in XLA
+        if 8 in (
+            fmt.bits,
+            function.output(fmt).bits,
+        ):  # some of these pass JAX, and then fail in XLA
             operator.lower(*shapes).compile()
     except (TypeError, ValueError, jax.errors.JaxRuntimeError) as error:
         cause = str(error).partition("\n")[0].rpartition("error: ")[2]
         raise UnsupportedError(f"JAX has no {fmt.name} {function.name}: {cause}") from error
-    if y.dtype != fmt.dtype:
+    if y.dtype != function.output(fmt).dtype:
         raise UnsupportedError(f"JAX promotes {fmt.name} to {y.dtype} in {function.name}.")
 
 

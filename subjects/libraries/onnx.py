@@ -3,10 +3,11 @@
 import ctypes
 import math
 import os
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,25 +25,40 @@ import onnx
 import onnxruntime
 
 _FUSED, _CUDA = "com.microsoft", "CUDAExecutionProvider"
-OFFERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "erf": ("Erf", {}),
-    "gelu": ("Gelu", {}),
-    "gelu_tanh": ("Gelu", {"approximate": "tanh"}),
-    "add_gelu": ("BiasGelu", {"domain": _FUSED}),
-    "add_gelu_tanh": ("FastGelu", {"domain": _FUSED}),
-    "gelu_sigmoid": ("QuickGelu", {"domain": _FUSED, "alpha": 1.702}),
-    "silu": ("QuickGelu", {"domain": _FUSED, "alpha": 1.0}),
-    "sigmoid": ("Sigmoid", {}),
-    "tanh": ("Tanh", {}),
-    "softplus": ("Softplus", {}),
+_NAMED = (
+    "Erf Gelu Sigmoid Tanh Softplus Mish Relu Selu Softsign Exp Log Sqrt Reciprocal Sinh Cosh Atanh"
+)
+
+
+class _Node(NamedTuple):
+    operator: str
+    attributes: Mapping[str, Any] = {}
+    parameters: Mapping[str, str] = {}  # the attribute for each of ours
+    constants: Mapping[str, float] = {}  # further inputs, by the parameter that sets each
+
+
+OFFERS = {
+    **{name.lower(): _Node(name) for name in _NAMED.split()},
+    "gelu_tanh": _Node("Gelu", {"approximate": "tanh"}),
+    "gelu_sigmoid": _Node("QuickGelu", {"domain": _FUSED, "alpha": 1.702}, {"alpha": "alpha"}),
+    "silu": _Node("QuickGelu", {"domain": _FUSED, "alpha": 1.0}),
+    "relu6": _Node("Clip", constants={"low": 0, "high": 6}),
+    "leaky_relu": _Node("LeakyRelu", parameters={"negative_slope": "alpha"}),
+    "elu": _Node("Elu", parameters={"alpha": "alpha"}),
+    "celu": _Node("Celu", parameters={"alpha": "alpha"}),
+    "hardsigmoid": _Node("HardSigmoid", {"alpha": 1 / 6}),
+    "hardswish": _Node("HardSwish"),
+    "hardtanh": _Node("Clip", constants={"min_val": -1, "max_val": 1}),
+    "identity": _Node("Identity"),
 }
+_FUSED_SUMS = {"gelu": "BiasGelu", "gelu_tanh": "FastGelu"}
 Dimensions = list[int | None]
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     index = spec.gpu(_gpu_count)
-    element = onnx.helper.np_dtype_to_tensor_dtype(fmt.dtype)
-    model = _one_operator(function, element) if spec.built_in else _read(spec)
+    element, out = _element(fmt), function.output(fmt)
+    model = _built(function, fmt) if spec.built_in else _read(spec)
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = [each for each in model.graph.input if each.name not in constants]
     if (len(inputs), len(model.graph.output)) != (len(function.arguments), 1):
@@ -50,10 +66,10 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             f"{function.name} needs a model with {len(function.arguments)} input(s) and 1 output. "
             f"This one has {len(inputs)} and {len(model.graph.output)}."
         )
-    for each in (*inputs, *model.graph.output):
-        if (declared := each.type.tensor_type.elem_type) != element:
+    for each, wanted in (*((each, fmt) for each in inputs), (model.graph.output[0], out)):
+        if (declared := each.type.tensor_type.elem_type) != _element(wanted):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(declared)
-            raise UnsupportedError(f"The model's {each.name} is {dtype}, not {fmt.name}.")
+            raise UnsupportedError(f"The model's {each.name} is {dtype}, not {wanted.name}.")
 
     session, optimised = _session(model, index, fmt, spec.built_in)
     before, after = ([node.op_type for node in each.graph.node] for each in (model, optimised))
@@ -63,7 +79,8 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     device = "cpu" if index is None else f"cuda:{index}"
     name = cpus.named(cpus.widest()) if index is None else gpu.name_of(index)
     used = {"onnxruntime": onnxruntime.__version__, **versions("onnx")}
-    run = partial(_run, session, {each.name: _shape(each) for each in inputs}, element)
+    run = partial(_run, session, {each.name: _shape(each) for each in inputs}, element, out)
+
     return Kernel(run, RuntimeInfo(device, name, notes=tuple(notes), versions=used))
 
 
@@ -83,13 +100,43 @@ def _read(spec: Spec) -> Any:
         raise SubjectError(f"{spec.source} is not an ONNX model: {error}") from error
 
 
-def _one_operator(function: Function, element: int) -> Any:
-    (operator, attributes), _ = offers.choose("ONNX Runtime", OFFERS, function)
-    names = function.arguments
-    *inputs, y = (onnx.helper.make_tensor_value_info(n, element, ["n"]) for n in (*names, "y"))
-    node = onnx.helper.make_node(operator, names, ["y"], **attributes)
+def _element(fmt: Format) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(fmt.dtype))
+
+
+def _built(function: Function, fmt: Format) -> Any:
+    """The function as a chain of operators."""
+    form, out, node = function.form, function.output(fmt), OFFERS.get(function.base, _Node(""))
+    is_there = bool(node.operator) and not form.is_gradient
+    offers.require("ONNX Runtime", function, is_there, [*node.parameters, *node.constants])
+    given, working = (
+        {k: float(v) for k, v in function.parameters},
+        offers.working_format(function, fmt),
+    )
+    nodes = list[Any]()
+
+    def add(operator: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(onnx.helper.make_node(operator, inputs, [f"t{len(nodes)}"], **attributes))
+        return f"t{len(nodes) - 1}"
+
+    def constant(value: float) -> str:
+        held = working.narrow(working.round(np.array(float(value))))
+        return add("Constant", value=onnx.numpy_helper.from_array(held))
+
+    x, *others = (k if working == fmt else add("Cast", k, to=_element(out)) for k in form.arguments)
+    if form.is_sum and function.base in _FUSED_SUMS:
+        y = add(_FUSED_SUMS[function.base], x, *others, domain=_FUSED)
+    else:
+        x = add("Add", x, *others) if form.is_sum else x
+        constants = [constant(given.get(name, value)) for name, value in node.constants.items()]
+        attributes = {name: given[ours] for ours, name in node.parameters.items() if ours in given}
+        y = add(node.operator, x, *constants, **{**node.attributes, **attributes})
+    y = add("Mul", y, *others) if form.factors else y
+    y = y if working == out else add("Cast", y, to=_element(out))
+    inputs = [onnx.helper.make_tensor_value_info(k, _element(fmt), ["n"]) for k in form.arguments]
+    output = onnx.helper.make_tensor_value_info(y, _element(out), ["n"])
     sets = [onnx.helper.make_opsetid("", 20), onnx.helper.make_opsetid(_FUSED, 1)]
-    graph = onnx.helper.make_graph([node], operator, inputs, [y])
+    graph = onnx.helper.make_graph(nodes, node.operator, inputs, [output])
     return onnx.helper.make_model(graph, opset_imports=sets, ir_version=9)
 
 
@@ -122,7 +169,7 @@ def _shape(value: Any) -> Dimensions:
 
 
 def _run(
-    session: Any, shapes: dict[str, Dimensions], element: int, *inputs: NDArray[Any]
+    session: Any, shapes: dict[str, Dimensions], element: int, out: Format, *inputs: NDArray[Any]
 ) -> NDArray[Any]:
     """Run the model with the inputs along its last free dimension, or else call by call."""
     fixed = [math.prod(filter(None, shape)) for shape in shapes.values()]
@@ -132,7 +179,8 @@ def _run(
     wrap = partial(
         onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type, onnx_element_type=element
     )
-    y = np.empty_like(padded[0])
+    y = np.empty_like(padded[0], out.dtype)
+
     for start in range(0, len(y), size):
         feed = {}
         for (name, shape), x in zip(shapes.items(), padded, strict=True):
@@ -142,5 +190,5 @@ def _run(
         (output,) = session.run_with_ort_values(None, feed)
         if math.prod(output.shape()) != size:
             raise SubjectError(f"It returned shape {output.shape()} for {size} inputs.")
-        ctypes.memmove(y[start:].ctypes.data, output.data_ptr(), size * dtype.itemsize)
+        ctypes.memmove(y[start:].ctypes.data, output.data_ptr(), size * y.itemsize)
     return y[:count]

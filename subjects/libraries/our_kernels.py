@@ -3,6 +3,7 @@
 from functools import partial
 
 from ulpwatch.kernels import arrays, catalogue, gpu, nvrtc
+from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.abi import devices
@@ -13,6 +14,8 @@ describe = devices.describe
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    if function.out:
+        raise UnsupportedError("ulpwatch's kernels give their input's dtype only.")
     program, index = catalogue.program(function.name, fmt), spec.gpu(gpu.count)
     used = {**versions("ulpwatch"), "nvrtc": nvrtc.version()}
     if index is not None:

@@ -1,6 +1,7 @@
 """`torch` and `torch.compile`, PyTorch's own operators, and `torch:`, a callable on tensors."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,33 +18,48 @@ from ulpwatch.subjects import cpus
 from ulpwatch.subjects.base import ArrayFunction, Kernel, RuntimeInfo, Spec, versions
 from ulpwatch.subjects.files import callables
 from ulpwatch.subjects.libraries import offers
-from ulpwatch.subjects.libraries.offers import Composed
-from ulpwatch.subjects.memory import ALIGNMENT, HostArray, Memory
+from ulpwatch.subjects.libraries.offers import Offer
+from ulpwatch.subjects.memory import ALIGNMENT, HostArray, Memory, wrong_dtype
 
-_GELU_TANH = partial(functional.gelu, approximate="tanh")
-
-
-def _gelu_backward(x: torch.Tensor, approximate: str = "none") -> Any:
-    return torch.ops.aten.gelu_backward(torch.ones_like(x), x, approximate=approximate)
-
-
-OFFERS: dict[str, ArrayFunction | Composed[ArrayFunction]] = {
-    "erf": torch.erf,
-    "erfc": torch.erfc,
-    "erfinv": torch.erfinv,
-    "gelu": functional.gelu,
-    "gelu_tanh": _GELU_TANH,
-    "gelu_grad": _gelu_backward,
-    "gelu_tanh_grad": partial(_gelu_backward, approximate="tanh"),
-    "silu": functional.silu,
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-    "softplus": functional.softplus,
-    "ndtr": torch.special.ndtr,
-    "add_gelu": Composed("gelu(x + x2)", lambda x, x2: functional.gelu(x + x2)),
-    "add_gelu_tanh": Composed("gelu(x + x2, approximate='tanh')", lambda x, x2: _GELU_TANH(x + x2)),
-    "gelu_sigmoid": Composed("x * sigmoid(1.702 * x)", lambda x: x * torch.sigmoid(1.702 * x)),
+_NAMED = {
+    functional: (
+        "gelu silu logsigmoid mish relu relu6 selu hardsigmoid hardswish softsign tanhshrink"
+    ),
+    torch: "sigmoid tanh erf erfc erfinv exp exp2 expm1 log log2 log1p sqrt rsqrt reciprocal sinh "
+    "cosh atanh",
+    torch.special: "erfcx ndtr log_ndtr ndtri",
 }
+OFFERS: dict[str, ArrayFunction | Offer] = {
+    **{name: getattr(home, name) for home, names in _NAMED.items() for name in names.split()},
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "gelu_sigmoid": Offer(
+        lambda x, alpha=1.702: x * torch.sigmoid(alpha * x), ("alpha",), "x * sigmoid(alpha * x)"
+    ),
+    "softplus": Offer(functional.softplus, ("beta", "threshold")),
+    "relu2": Offer(lambda x: torch.square(functional.relu(x)), formula="square(relu(x))"),
+    "leaky_relu": Offer(functional.leaky_relu, ("negative_slope",)),
+    "elu": Offer(functional.elu, ("alpha",)),
+    "celu": Offer(functional.celu, ("alpha",)),
+    "hardtanh": Offer(functional.hardtanh, ("min_val", "max_val")),
+    "logit": Offer(torch.logit, ("eps",)),
+    "identity": torch.clone,
+}
+
+
+def _autograd(forward: ArrayFunction, inputs: Sequence[Any], upstream: Any) -> Any:
+    """The gradient for x, by the backward kernels that training runs."""
+    x = inputs[0].requires_grad_()
+    y = forward(x, *inputs[1:])
+    return torch.autograd.grad(y, x, torch.ones_like(y) if upstream is None else upstream)[0]
+
+
+TORCH = offers.Library(
+    "torch",
+    OFFERS,
+    lambda x, out: x.to(getattr(torch, out.name)),
+    _autograd,
+    {"sigmoid_mul": lambda x, x2: functional.glu(torch.stack([x2, x]), 0)[0]},
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,7 @@ class _Tensors(Memory):
 
     device: str
     fmt: Format
+    out: Format | None = None
 
     def put(self, x: Any) -> torch.Tensor:
         host = isinstance(x, np.ndarray)
@@ -60,42 +77,59 @@ class _Tensors(Memory):
         return bits.view(getattr(torch, self.fmt.name))
 
     def get(self, y: Any) -> HostArray:
+        return self._as(self.fmt, y)
+
+    def output(self, y: Any) -> HostArray:
+        return self._as(self.out or self.fmt, y)
+
+    def _as(self, fmt: Format, y: Any) -> HostArray:
         if not isinstance(y, torch.Tensor):
             raise SubjectError(f"It returned a {type(y).__name__}, not a torch tensor.")
-        if y.dtype != getattr(torch, self.fmt.name):
-            raise SubjectError(f"It returned dtype {y.dtype} for {self.fmt.name} inputs.")
-        bits = y.detach().cpu().resolve_neg().view(getattr(torch, f"int{self.fmt.bits}"))
-        return bits.numpy().view(self.fmt.dtype)
+        if y.dtype != getattr(torch, fmt.name):
+            raise wrong_dtype(str(y.dtype), self.fmt.name, self.out)
+        bits = y.detach().cpu().resolve_neg().view(getattr(torch, f"int{fmt.bits}"))
+        return bits.numpy().view(fmt.dtype)
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     torch.set_num_threads(1)
     gpu = spec.gpu(torch.cuda.device_count)
-    memory = _Tensors("cpu" if gpu is None else f"cuda:{gpu}", fmt)
+    memory = _Tensors("cpu" if gpu is None else f"cuda:{gpu}", fmt, function.out)
 
     def kernel(operator: ArrayFunction, *notes: str) -> Kernel:
         runtime = RuntimeInfo(memory.device, _name(gpu), notes=notes, versions=versions("torch"))
         return Kernel(partial(_run, operator, fmt), runtime, memory, offsets=True, views=True)
 
     if spec.built_in:
-        operator, notes = offers.choose("torch", OFFERS, function)
+        operator, notes = TORCH.express(function, fmt)
+
         plain = kernel(operator, *notes)
-        return _compiled(plain, operator, function, fmt) if spec.kind == "torch.compile" else plain
+        return _compiled(plain, function, fmt) if spec.kind == "torch.compile" else plain
     operator = callables.resolve(spec)
     operator = operator() if isinstance(operator, type) else operator
     if isinstance(operator, torch.nn.Module):
         operator = operator.to(memory.device).eval()
     note = f"{spec.name} is a forward pass: autograd took its gradient."
-    differentiated = kernel(partial(_autograd, operator), note)
+
+    def forward(x: torch.Tensor, *others: torch.Tensor) -> Any:
+        return operator(x.clone(), *others)  # a copy, so that it may work in place
+
+    differentiated = kernel(partial(offers.gradient, _autograd, forward, function), note)
+
     return offers.own_callable(spec, function, fmt, kernel(operator), differentiated)
 
 
-def _compiled(plain: Kernel, operator: ArrayFunction, function: Function, fmt: Format) -> Kernel:
+def _compiled(plain: Kernel, function: Function, fmt: Format) -> Kernel:
     """One graph for every length. Without a reset, torch would fall back to eager at its limit."""
     zeros = [fmt.narrow(np.zeros(2**16)) for _ in function.arguments]
     plain.from_host(*zeros)  # says plainly if torch lacks the dtype
     torch.compiler.reset()
-    graph = torch.compile(lambda *x: operator(*x), fullgraph=True, dynamic=True)
+
+    def compile_(operator: ArrayFunction) -> Any:
+        return torch.compile(lambda *x: operator(*x), fullgraph=True, dynamic=True)
+
+    graph, _ = TORCH.express(function, fmt, compile_)
+
     compiled = Kernel(partial(_run, graph, fmt), plain.runtime, plain.memory, shortest=2)
     compiled.from_host(*zeros)
     return compiled
@@ -125,8 +159,3 @@ def moved(x: torch.Tensor, device: str) -> torch.Tensor:
     offset = x.data_ptr() % ALIGNMENT // x.element_size()
     room = torch.zeros(offset + x.numel() * min(x.stride()), dtype=x.dtype, device=device)
     return room.as_strided(x.shape, x.stride(), offset).copy_(x)
-
-
-def _autograd(forward: ArrayFunction, x: torch.Tensor) -> torch.Tensor:
-    y = forward(x.requires_grad_().clone())  # a copy, so that the forward pass may work in place
-    return torch.autograd.grad(y, x, torch.ones_like(y))[0]

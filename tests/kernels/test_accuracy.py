@@ -10,8 +10,8 @@ from ulpwatch import kernels
 from ulpwatch.engine.inputs import sweeps
 from ulpwatch.engine.model import tally
 from ulpwatch.kernels import catalogue
+from ulpwatch.reference import functions
 from ulpwatch.reference.formats import FORMATS
-from ulpwatch.reference.functions import FUNCTIONS
 
 # The largest error where results are not correctly rounded. The float64 gradient's worst input is
 # the one nearest to its root, which is held in two words.
@@ -21,7 +21,7 @@ BOUNDS = {"float64": 0.505, "fused": 0.52, ("gelu_tanh_grad", "float64"): 0.7}
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("name", catalogue.NAMES)
 def test_the_standard_sweep(name, dtype):
-    function, fmt = FUNCTIONS[name], FORMATS[dtype]
+    function, fmt = functions.lookup(name), FORMATS[dtype]
     chunks = sweeps.plan(function, fmt, "standard", None).chunks
     total = tally.total(judged(function, fmt, chunks, getattr(kernels, name)))
     assert fault_counts(total) == {}

@@ -10,55 +10,36 @@ import pytest
 from tests.helpers import ROOT
 
 KEYS = """
-import contextlib
 from ulpwatch.engine.judging import judge
-from ulpwatch.reference import cache
-from ulpwatch.reference.functions import FUNCTIONS
-from ulpwatch.reference.oracle import table
+from ulpwatch.reference import cache, functions, tables
 
-def note(name, make):
-    print(name.removeprefix("table-"))
-    raise LookupError
-
-cache.cached_bytes = note
-for function in FUNCTIONS.values():
-    with contextlib.suppress(LookupError):
-        table.load(function.definition)
+for name in ("gelu", "gelu_grad", "gelu_tanh", "gelu_tanh_grad", "gelu_sigmoid", "erfinv", "exp"):
+    key = functions.lookup(name).definition.key
+    print(f"{name}-{key}{cache.module_digest(tables.__name__)}")
 print(f"judge-{cache.module_digest(judge.__name__)}")
 """
-GELUS = {"gelu", "gelu_tanh", "gelu_grad", "gelu_tanh_grad"}
-TABLES = GELUS | {
-    "erf",
-    "erfc",
-    "erfinv",
-    "ndtr",
-    "gelu_sigmoid",
-    "silu",
-    "sigmoid",
-    "tanh",
-    "softplus",
-}
+TABLES = {"gelu", "gelu_grad", "gelu_tanh", "gelu_tanh_grad", "gelu_sigmoid", "erfinv", "exp"}
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "changed"),
     [
-        ("reference/functions/activations.py", "1702 * x", "1703 * x", {"gelu_sigmoid"}),
+        ("reference/functions/activations.py", '"1.702"', '"1.703"', {"gelu_sigmoid"}),
         (
             "reference/functions/activations.py",
             "44715 * x**3",
             "44716 * x**3",
             {"gelu_tanh", "gelu_tanh_grad"},
         ),
-        ("reference/functions/activations.py", "\nSILU", "\n# A comment.\nSILU", set()),
+        ("reference/functions/activations.py", "\nBASES", "\n# A comment.\nBASES", set()),
         ("reference/functions/error_function.py", "bits + 20", "bits + 21", {"erfinv"}),
         (
             "reference/functions/error_function.py",
-            "2**100",
-            "2**101",
-            {"erf", "erfc", "ndtr", "gelu", "gelu_grad"},
+            "> mp.eps",
+            ">= mp.eps",
+            {"erfinv", "gelu", "gelu_grad"},
         ),
-        ("reference/oracle/table.py", "TERMS = 22", "TERMS = 23", TABLES | {"judge"}),
+        ("reference/tables/pieces.py", "TERMS = 22", "TERMS = 23", TABLES | {"judge"}),
         ("reference/oracle/point.py", "0.499", "0.498", {"judge"}),
         ("engine/model/tally.py", "256.0", "255.0", {"judge"}),
     ],

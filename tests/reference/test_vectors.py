@@ -8,7 +8,7 @@ import pytest
 
 import ulpwatch
 from tests.helpers import DATA, every_value, spelt, vectors
-from ulpwatch.reference import formats, functions, rounded
+from ulpwatch.reference import formats, forms, functions, rounded
 
 
 @pytest.mark.parametrize("file", ["points.csv", "pairs.csv", "hard-float32.csv"])
@@ -20,6 +20,21 @@ def test_rounded_values(file):
         fast = rounded(name, dtype, *inputs)
         assert fast.dtype == fmt.dtype
         assert spelt(fast) == spelt(slow) == spelt(columns["expected"]), (name, dtype)
+
+
+@pytest.mark.parametrize("form", forms.FORMS)
+def test_every_form(form):
+    """The file writes an exact zero without a sign."""
+    found = [
+        (functions.lookup(k[0]), formats.lookup(k[1]), c) for k, c in vectors("forms.csv").items()
+    ]
+    found = [each for each in found if each[0].form.name == form]
+    assert len(found) >= 4 * 21
+    for function, fmt, columns in found:
+        inputs = [columns[name].tolist() for name in function.arguments]
+        slow = np.array([function.exact(fmt, point).rounded for point in zip(*inputs, strict=True)])
+        fast = formats.widen(rounded(function.name, fmt.name, *inputs))
+        assert spelt(fast + 0) == spelt(slow + 0) == spelt(columns["expected"] + 0), function.name
 
 
 def test_errors():

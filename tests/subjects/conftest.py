@@ -15,14 +15,21 @@ def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def loaded(
-        typed, text=None, function="tanh", dtype="float32", flags=(), signature=None, **launch
+        typed,
+        text=None,
+        function="tanh",
+        dtype="float32",
+        flags=(),
+        signature=None,
+        out=None,
+        **launch,
     ):
         if text is not None:
             (tmp_path / typed.split(":")[1]).write_text(text)
         (spec,) = registry.configured([registry.parse(typed, "cpu")], flags, signature, **launch)
-        return registry.adapter(spec.kind).load(
-            spec, custom.lookup(function), formats.lookup(dtype)
-        )
+        fmt = formats.lookup(dtype)
+        function = custom.lookup(function).writing(formats.optional(out), fmt)
+        return registry.adapter(spec.kind).load(spec, function, fmt)
 
     return loaded
 
@@ -31,12 +38,18 @@ def load(tmp_path, monkeypatch):
 def worst(load):
     """The largest error, in units of the dtype's epsilon, at an awkward length."""
 
-    def measured(typed, text=None, function="tanh", dtype="float32", **options):
+    def measured(typed, text=None, function="tanh", dtype="float32", floor=0, **options):
         kernel, fmt = load(typed, text, function, dtype, **options), formats.lookup(dtype)
         rng, names = np.random.default_rng(0), custom.lookup(function).arguments
         inputs = [fmt.narrow(fmt.round(rng.uniform(0.1, 0.9, 10_000 + 16))) for _ in names]
-        expected, y = widen(rounded(function, dtype, *inputs)), kernel.from_host(*inputs)
-        assert y.dtype == fmt.dtype
-        return abs(widen(y) / expected - 1).max() * 2 ** (fmt.precision - 1)
+        out = formats.lookup(options.get("out") or dtype)
+        expected, y = (
+            widen(rounded(function, dtype, *inputs, out_dtype=out.name)),
+            kernel.from_host(*inputs),
+        )
+        assert y.dtype == out.dtype
+        return (abs(widen(y) - expected) / np.maximum(abs(expected), floor)).max() * 2 ** (
+            out.precision - 1
+        )
 
     return measured

@@ -149,3 +149,43 @@ def tanh_to_a_grid_limit(x):
     y = np.empty(x.size, x.dtype)
     y[:65535] = exact("tanh", x).ravel()[:65535]
     return y.reshape(x.shape)
+
+
+# Rows of the field cases that came with forms and output dtypes
+
+
+def store_drops_bits(x):
+    wide = rounded("silu", x.dtype, x, out_dtype="float32")
+    return (wide.view(np.uint32) >> 16).astype(np.uint16).view(x.dtype)
+
+
+def rounds_the_gate(x, x2):
+    return exact("silu", x) * x2
+
+
+def through_autograd(forward):
+    def gradient(x):
+        import torch
+
+        given = torch.from_numpy(x.copy()).requires_grad_()
+        return torch.autograd.grad(forward(given).sum(), given)[0].numpy()
+
+    return gradient
+
+
+naive_sigmoid_grad = through_autograd(lambda x: 1 / (1 + (-x).exp()))
+stable_softplus_grad = through_autograd(lambda x: x.relu() + (-x.abs()).exp().log1p())
+
+
+def saturates_early(x):
+    wide = x.astype(np.float32)
+    return rounded(
+        "identity",
+        "f32",
+        np.where(abs(wide) >= 256, np.copysign(np.float32(448), wide), wide),
+        out_dtype="e4m3",
+    )
+
+
+def ndtri_by_erfinv(x):
+    return exact("erfinv", 2 * x - 1) * x.dtype.type(math.sqrt(2))

@@ -1,6 +1,7 @@
 """Each kind of fault is named from a standard sweep, and a sound subject gets no finding."""
 
 import math
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +12,7 @@ import ulpwatch
 from tests.engine.diagnosis import faulty
 from tests.engine.diagnosis.faulty import exact
 from tests.helpers import audited
-from ulpwatch.reference import formats
+from ulpwatch.reference import formats, rounded
 
 FIELD_CASES = [
     ("overflow", "tanh_by_exp", "gelu_tanh", "bf16", 10.5, math.nan, 10.5),
@@ -30,6 +31,12 @@ FIELD_CASES = [
     ("special_values", "unguarded", "gelu", "f32", -math.inf, math.nan, -0.0),
     ("layout_dependent", "scalar_path", "erf", "f32", 4.5, 0.9999998212, 1),
     ("layout_dependent", "ignores_strides", "erf", "f32", 4.5, 1, 1),
+    ("biased", "store_drops_bits", "silu", "bf16", 1.5, 1.21875, 1.2265625),
+    ("double_rounding", "rounds_the_gate", "swiglu", "bf16", (1.5, 3), 3.6875, 3.671875),
+    ("overflow", "naive_sigmoid_grad", "sigmoid_grad", "f32", -201.7132, math.nan, 0),
+    ("step", "stable_softplus_grad", "softplus_grad", "f32", 0, 0, 0.5),
+    ("step", "saturates_early", "identity", "bf16 e4m3", 256, 448, 256),
+    ("cancellation", "ndtri_by_erfinv", "ndtri", "f16", 2**-13, -math.inf, -3.668),
 ]
 
 
@@ -43,14 +50,15 @@ def ends(stretch):
 
 @pytest.mark.parametrize(("kind", "name", "function", "dtype", "x", "gives", "right"), FIELD_CASES)
 def test_field_cases(kind, name, function, dtype, x, gives, right):
-    subject, fmt = getattr(faulty, name), formats.lookup(dtype)
-    x = np.array([x], fmt.dtype)
+    subject, (dtype, out) = getattr(faulty, name), [*dtype.split(), None][:2]
+    inputs = np.array(x, formats.lookup(dtype).dtype).reshape(-1, 1)
     with np.errstate(all="ignore"):
-        assert float(subject(x)[0]) == pytest.approx(gives, rel=1e-3, abs=0, nan_ok=True)
-    ours = getattr(ulpwatch.kernels, function, lambda x: exact(function, x))
-    assert ours(x).tobytes() == np.array([right], fmt.dtype).tobytes()
+        assert float(subject(*inputs)[0]) == pytest.approx(gives, rel=1e-3, abs=0, nan_ok=True)
+    oracle = partial(rounded, function, dtype, out_dtype=out)
+    y, x = getattr(ulpwatch.kernels, function, oracle)(*inputs), inputs[0]
+    assert y.tobytes() == np.array([right], y.dtype).tobytes()
 
-    found = findings(subject, function, dtype)[kind]
+    found = findings(subject, function, dtype, out_dtype=out)[kind]
     assert found.severity != "note"
     assert any(low <= float(x[0]) <= high for low, high in map(ends, found.ranges))
     assert found.message.endswith(f"Reproduce: {found.command}")

@@ -10,14 +10,13 @@ from hypothesis import strategies as st
 from tests.helpers import every_value, judged, spelt
 from ulpwatch.engine.inputs import sweeps
 from ulpwatch.engine.model.ranges import checked_axis, parse_range
-from ulpwatch.reference import regions, sampling
+from ulpwatch.reference import functions, regions, sampling
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.formats import FORMATS, widen
-from ulpwatch.reference.functions import FUNCTIONS
 
 
 def inputs(name, dtype, sweep="standard", interval=None):
-    plan, fmt = sweeps.plan(FUNCTIONS[name], FORMATS[dtype], sweep, interval), FORMATS[dtype]
+    plan, fmt = sweeps.plan(functions.lookup(name), FORMATS[dtype], sweep, interval), FORMATS[dtype]
     batches = [batch.arrays(fmt) for chunk in plan.chunks for batch in chunk.split(chunk.BATCH)]
     return [np.concatenate(column) for column in zip(*batches, strict=True)]
 
@@ -29,6 +28,8 @@ def inputs(name, dtype, sweep="standard", interval=None):
         ("erfinv", "float64", "3abd172d5487c798"),
         ("gelu_grad", "float64", "0f91e311eb152e87"),
         ("add_gelu", "bfloat16", "0e8a540626fb0447"),
+        ("swiglu", "bfloat16", "D1"),
+        ("swiglu_backward", "float32", "D2"),
     ],
 )
 def test_the_standard_inputs_do_not_move(name, dtype, digest):
@@ -42,7 +43,7 @@ def test_the_standard_inputs_do_not_move(name, dtype, digest):
     [("erf", "float32"), ("erf", "float64"), *[("add_gelu", d) for d in ("bfloat16", "float32")]],
 )
 def test_every_region_is_sampled(name, dtype):
-    function, fmt = FUNCTIONS[name], FORMATS[dtype]
+    function, fmt = functions.lookup(name), FORMATS[dtype]
     bins = judged(
         function, fmt, sweeps.plan(function, fmt, "standard", None).chunks, lambda *x: x[0]
     )
@@ -57,9 +58,29 @@ def test_every_region_is_sampled(name, dtype):
 def test_every_float64_binade_and_edge_is_there():
     (x,) = inputs("gelu_grad", "float64")
     powers = np.ldexp(1.0, np.arange(-1074, 1024))
-    root = float(FUNCTIONS["gelu_grad"].definition.roots[0])
+    root = float(functions.lookup("gelu_grad").shape.roots[0])
     edges = [*powers, *-np.nextafter(powers, 0), root, np.nextafter(root, 0), -math.inf]
     assert np.isin(edges, x).all()
+
+
+@pytest.mark.parametrize("name", ["swiglu", "swiglu_backward"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float8_e5m2"])
+def test_every_narrow_x_meets_operands_of_both_signs_and_every_scale(name, dtype):
+    fmt, (x, *others) = FORMATS[dtype], inputs(name, dtype)
+    for operand in map(widen, others):
+        size = abs(operand)
+        tiny, huge = (size > 0) & (size < 8 * fmt.least_normal), size > fmt.largest / 4
+        for wanted in (tiny, huge & np.isfinite(size), operand == 1):
+            assert len(np.unique(x[wanted].view(f"u{x.itemsize}"))) == 2**fmt.bits
+    for wanted in (widen(others[0]) < 0, widen(others[0]) > 0):
+        assert len(np.unique(x[wanted].view(f"u{x.itemsize}"))) == 2**fmt.bits
+
+
+def test_a_cast_meets_its_ties():
+    function = functions.lookup("identity").writing(FORMATS["bfloat16"], FORMATS["float32"])
+    chunks = sweeps.plan(function, FORMATS["float32"], "standard", None).chunks
+    bits = np.concatenate([chunk.arrays(FORMATS["float32"])[0] for chunk in chunks]).view(np.uint32)
+    assert np.isin(np.arange(0x7F80) << 16 | 0x8000, bits).all()
 
 
 def test_regions():
@@ -108,7 +129,7 @@ def test_a_narrow_range_is_sampled_afresh(name):
 @pytest.mark.parametrize(("name", "dtype"), [("erf", "float64"), ("add_gelu", "float32")])
 def test_more_than_two_to_the_32_is_refused(name, dtype):
     with pytest.raises(UsageError, match=r"limit is 2\^32"):
-        checked_axis(FUNCTIONS[name], FORMATS[dtype], "exhaustive", None)
+        checked_axis(functions.lookup(name), FORMATS[dtype], "exhaustive", None)
 
 
 @pytest.mark.parametrize("text", ["1", "2:1", "a:b", "nan:1", "1:2:3"])

@@ -5,18 +5,17 @@ import math
 import numpy as np
 import pytest
 
-from tests.helpers import judged, spelt, vectors
+from tests.helpers import ONE_INPUT, TYPICAL, judged, quick_or_slow, spelt, vectors
 from ulpwatch.engine.inputs.batches import InputList, InputRun
 from ulpwatch.engine.judging import blocks
 from ulpwatch.engine.model import tally
-from ulpwatch.reference import rounded
+from ulpwatch.reference import functions, rounded
 from ulpwatch.reference.formats import FORMATS
-from ulpwatch.reference.functions import FUNCTIONS
 
 F32 = FORMATS["float32"]
-ONE_INPUT = [name for name, function in FUNCTIONS.items() if function.form.ordered]
+
 SIZES = [0, 2**-126, 2**-125, 1e-20, 2**-24, 1e-4, 0.5, 0.7518, 1, 1.4142, 3.9, 9.3, 13.15, 14.3]
-SIZES += [87.3, 104, 2**40, math.inf]
+SIZES += [3, 2**24, 87.3, 104, 2**40, math.inf]
 
 
 def shifted(y, steps):
@@ -34,9 +33,10 @@ SUBJECTS = {
 }
 
 
-def both_ways(name, spans, subject):
+def both_ways(name, spans, subject, out=None):
     listed = [InputList(np.arange(s.first, s.first + s.size)[None]) for s in spans]
-    return (judged(FUNCTIONS[name], F32, chunks, subject) for chunks in (spans, listed))
+    function = functions.lookup(name).writing(out, F32)
+    return (judged(function, F32, chunks, subject) for chunks in (spans, listed))
 
 
 def assert_same(fast, slow):
@@ -59,16 +59,44 @@ def assert_same(fast, slow):
     np.testing.assert_allclose(fast["max_abs"][matters], slow["max_abs"][matters], rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ONE_INPUT)
+@pytest.mark.parametrize("name", quick_or_slow(ONE_INPUT))
 def test_blocks_and_single_inputs_agree(name):
     centres = np.unique(F32.ordinals(F32.round(np.array([[1.0], [-1.0]]) * SIZES)))
     spans = [InputRun(int(centre) - 8300, 16_777) for centre in centres if centre != -1]
-    for spoil in SUBJECTS.values():
+    right = {}
+    for spoil in (
+        SUBJECTS.values() if name in TYPICAL else [SUBJECTS[k] for k in ("right", "noisy")]
+    ):
 
         def subject(x, spoil=spoil):
-            return spoil(rounded(name, "f32", x), x.view(np.uint32).astype(np.int64) * 40503 >> 7)
+            if (key := x[:1].tobytes() + x[-1:].tobytes()) not in right:
+                right[key] = rounded(name, "f32", x)
+            return spoil(right[key].copy(), x.view(np.uint32).astype(np.int64) * 40503 >> 7)
 
         assert_same(*both_ways(name, spans, subject))
+
+
+@pytest.mark.parametrize("out", ["bfloat16", "float16", "float8_e4m3fn"])
+@pytest.mark.parametrize("name", ["identity", "silu"])
+def test_blocks_judge_a_narrower_output(name, out):
+    sizes = [2.0**-133, 2.0**-25, 2.0**-10, 1 + 2**-8, 1 + 2**-11, 1.0625, 464, 65520, 3.39e38]
+    centres = np.sort(F32.ordinals(F32.round(np.array([[1.0], [-1.0]]) * sizes)).ravel())
+    spans = [InputRun(int(centre) - 20_000, 40_001) for centre in centres]
+    for factor in (1, 1.004):
+
+        def subject(x, factor=factor):
+            return rounded(name, "f32", x * np.float32(factor), out_dtype=out)
+
+        assert_same(*both_ways(name, spans, subject, FORMATS[out]))
+
+
+@pytest.mark.parametrize(("name", "x"), [("hardsigmoid", -1), ("relu2", 1.5), ("leaky_relu", -3)])
+def test_exact_ties_go_to_even_and_equal_errors_to_the_lowest_bits(name, x):
+    spans = [InputRun(int(F32.ordinals(np.array([float(x)]))[0]) // 2**16 * 2**16 + 2**16, 2**16)]
+    fast, slow = both_ways(name, spans, lambda x: rounded(name, "f32", x))
+    assert fast["misrounded"].sum() == 0
+    assert fast["max_ulp"].max() == (0.48 if name == "leaky_relu" else 0.5)
+    assert spelt(fast["point"]) == spelt(slow["point"])
 
 
 def test_inputs_next_to_a_midpoint():
@@ -80,11 +108,11 @@ def test_inputs_next_to_a_midpoint():
         assert spelt(fast["point"]) == spelt(slow["point"])
 
 
-@pytest.mark.parametrize("name", ONE_INPUT)
+@pytest.mark.parametrize("name", quick_or_slow(ONE_INPUT))
 def test_the_fast_pass_takes_nearly_everything(name, monkeypatch):
     """A block that is refused is still judged rightly, so only this notices a slow path in bulk."""
     left, whole = [], blocks.judge_run
     monkeypatch.setattr(blocks, "judge_run", lambda *a: left.append(whole(*a)) or left[-1])
     spans = [InputRun(first + 2**21, 4096) for first in range(-(2**31), 2**31, 2**23)]
-    judged(FUNCTIONS[name], F32, spans, lambda x: rounded(name, "f32", x))
+    judged(functions.lookup(name), F32, spans, lambda x: rounded(name, "f32", x))
     assert sum(left) < 0.002 * 4096 * len(spans)

@@ -13,9 +13,9 @@ from tests.helpers import fault_counts, judged
 from ulpwatch.engine.inputs import sweeps
 from ulpwatch.engine.inputs.batches import InputList, InputRun
 from ulpwatch.engine.model import tally
-from ulpwatch.reference import exact, regions, rounded
+from ulpwatch.reference import exact, functions, regions, rounded
+from ulpwatch.reference.definition import real
 from ulpwatch.reference.formats import FORMATS, widen
-from ulpwatch.reference.functions import FUNCTIONS
 
 RANGES = {
     "erf": (-1, 1),
@@ -30,7 +30,8 @@ def plain_judge(function, fmt, x, y):
     """`x` ascends."""
     low, high = (b if math.isinf(b) else fmt.round(np.array(b)) for b in RANGES[function.name])
     faults, errors, misrounded = Counter(), [], 0
-    truths = [function.exact(fmt, [value]) for value in x]
+    truths = [exact.evaluate(function.call([value]), fmt, with_lead=True)[0] for value in x]
+
     for a, b, truth in zip(x, y, truths, strict=True):
         r = truth.rounded
         subnormal = [0 < abs(value) < fmt.least_normal for value in (a, r)]
@@ -48,11 +49,13 @@ def plain_judge(function, fmt, x, y):
         misrounded += not (b == r or (math.isnan(b) and math.isnan(r)))
         if (error := truth.error(b)) is not None:
             defined = a != 0 and math.isfinite(a)
-            divisor = max(1, float(exact.condition(function.definition, fmt, a))) if defined else 1
+            divisor = (
+                max(1, float(exact.condition(function.definition, mp.mpf(a)))) if defined else 1
+            )
             errors.append((abs(error), abs(error) * 2.0**truth.ulp_exponent, abs(error) / divisor))
     for (t0, y0), (t1, y1) in pairwise(zip(truths, y, strict=True)):
         with mp.workprec(200):
-            rise = (t1.lead - t0.lead) + (t1.remainder - t0.remainder)
+            rise = real(t1.lead - t0.lead) + (t1.remainder - t0.remainder)
         if (rise > 0 and y1 < y0) or (rise < 0 and y1 > y0):
             faults["non_monotonic"] += 1
     return faults, misrounded, np.array(errors)
@@ -61,7 +64,7 @@ def plain_judge(function, fmt, x, y):
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
 @pytest.mark.parametrize("name", RANGES)
 def test_a_subject_with_every_fault(name, dtype):
-    function, fmt, rng = FUNCTIONS[name], FORMATS[dtype], np.random.default_rng(3)
+    function, fmt, rng = functions.lookup(name), FORMATS[dtype], np.random.default_rng(3)
     x = widen(fmt.at(np.arange(-128, 128)))
     r = widen(rounded(name, dtype, x))
     near = widen(fmt.at(np.clip(fmt.ordinals(r) + rng.integers(-2, 3, 256), -128, 127)))
@@ -89,7 +92,7 @@ def test_a_subject_with_every_fault(name, dtype):
 
 
 def test_errors_are_capped_and_scaled_before_the_cap():
-    function, fmt = FUNCTIONS["gelu"], FORMATS["float64"]
+    function, fmt = functions.lookup("gelu"), FORMATS["float64"]
     assert ulpwatch.measure("gelu", "f64", [-50.0], [-1.0])["ulp_error"][0] == -1e300
     chunk = InputList(fmt.ordinals(np.array([[-1e200]])))
     total = tally.total(judged(function, fmt, [chunk], lambda x: x))
@@ -98,7 +101,7 @@ def test_errors_are_capped_and_scaled_before_the_cap():
 
 
 def test_a_tie_goes_to_the_lowest_bits():
-    function, fmt = FUNCTIONS["erf"], FORMATS["float16"]
+    function, fmt = functions.lookup("erf"), FORMATS["float16"]
     chunks = sweeps.plan(function, fmt, "standard", None).chunks
 
     def subject(x):
@@ -109,7 +112,7 @@ def test_a_tie_goes_to_the_lowest_bits():
 
 
 def test_two_inputs_fall_in_the_region_of_their_exact_sum():
-    function, fmt = FUNCTIONS["add_gelu"], FORMATS["float64"]
+    function, fmt = functions.lookup("add_gelu"), FORMATS["float64"]
     pairs = np.array([[4.0, 4.0, fmt.largest, math.inf], [-1e-300, 0.0, fmt.largest, -math.inf]])
     bins = judged(function, fmt, [InputList(fmt.ordinals(pairs))], lambda x, x2: -x)
     names = [regions.layout(fmt).region[number] for number in bins["inputs"].nonzero()[0]]

@@ -1,13 +1,18 @@
 """Users' own functions, written naively, against the built-in definitions of the same ones."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import ulpwatch
 from tests.helpers import cli, spelt, vectors
+from ulpwatch.engine.inputs import sweeps
 from ulpwatch.reference import functions, oracle, order, rounded
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.formats import FORMATS
+from ulpwatch.reference.forms import FORMS
 from ulpwatch.reference.functions import custom
 
 NAIVE = """
@@ -33,7 +38,17 @@ def log(x): return mp.log(x)
 def sinc(x): return mp.sin(x) / x
 def square(x): return x * x
 def in_floats(x): return math.tanh(x) / 3
-def two(x, x2): return x
+def four(x, x2, x3, x4): return x
+def mish(x): return x * mp.tanh(mp.log1p(mp.exp(x)))
+def hardswish(x): return x * min(max(x + 3, 0), 6) / 6
+def tanhshrink(x): return x - mp.tanh(x)
+def leaky_relu(x, slope=mp.mpf("0.01")): return max(x, slope * x)
+def gelu_grad(x): return 7
+def notch(x): return 0 if 1.3 < x < 1.3001 or x == 2.5 else x
+def shifted(x): return max(3 * x - 1.5, x)
+def swiglu(x, x2): return silu(x) * x2
+def swiglu_backward(x, x2, x3): return mp.diff(silu, x) * x2 * x3
+
 def partial(x): return {}[x] if 3 < x < 4 else x
 """
 
@@ -63,7 +78,7 @@ def test_it_equals_the_built_in_definition(file, name, dtype):
         for t in (found, true)
     )
     assert ours == pytest.approx(known, rel=1e-5)
-    assert order.bounds(mine.definition, fmt) == order.bounds(theirs.definition, fmt)
+    assert order.bounds(mine, fmt) == order.bounds(theirs, fmt)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +100,8 @@ def test_corners_domains_and_ties(file, name, x, expected):
     ("name", "message"),
     [
         ("in_floats", "must compute with mpmath"),
-        ("two", "TypeError"),
+        ("four", "1 to 3"),
+        ("swiglu_mul_backward", "would have 4 inputs"),
         ("gelo", "It has: gelu, erf"),
         ("ROOT", "no function"),
     ],
@@ -93,6 +109,62 @@ def test_corners_domains_and_ties(file, name, x, expected):
 def test_what_is_wrong_is_said(file, name, message):
     with pytest.raises(UsageError, match=message):
         rounded(f"{file}:{name}", "float32", [0.5])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["mish", "hardswish", "tanhshrink", "leaky_relu"])
+def test_it_takes_every_form_and_gets_a_table(file, name, form):
+    fmt, spelling = FORMATS["bfloat16"], form.replace("F", name)
+    mine, theirs = custom.lookup(f"{file}:{spelling}"), functions.lookup(spelling)
+    assert (mine.name, mine.form) == (f"{file}:{spelling}", theirs.form)
+    inputs = sweeps.plan(theirs, fmt, "standard", None).sample.values(fmt)
+    found, true = (oracle.evaluate(function, fmt, inputs) for function in (mine, theirs))
+    assert spelt(found.rounded + 0) == spelt(
+        true.rounded + 0
+    )  # an exact zero's sign is a convention
+    finite = np.isfinite(true.rounded)
+    assert (found.ulp_exponent == true.ulp_exponent)[finite].all()
+    assert found.by_table.mean() > 0.99
+
+
+def test_its_own_name_comes_before_a_form_and_a_built_in(file):
+    assert rounded(f"{file}:gelu_grad", "f32", 1) == 7
+    assert rounded(f"{file}:leaky_relu_grad(slope=0.25)", "f32", -1) == 0.25
+
+
+def test_a_table_keeps_a_narrow_feature_that_the_code_names(file):
+    x = np.float32([1.29, 1.30005, 2.5, 2.5000002])
+    assert rounded(f"{file}:notch", "f32", x).tolist() == (x * [1, 0, 0, 1]).tolist()
+
+
+def test_a_kink_is_found_without_being_named(file):
+    found = ulpwatch.measure(f"{file}:shifted_grad", "f32", [0.75] * 3 + [0.76], [1, 2, 3, 2])
+    assert found["ulp_error"].tolist() == [0, 0, 0, -(2**22)]
+
+
+@pytest.mark.parametrize(("name", "count"), [("swiglu", 2), ("swiglu_backward", 3)])
+def test_it_may_have_up_to_three_inputs(file, name, count):
+    rng = np.random.default_rng(0)
+    inputs = FORMATS["bfloat16"].round(rng.normal(0, 3, (count, 200)))
+    if count == 2:  # ties that only the tail decides, zeros and infinities
+        inputs = np.hstack([inputs, [[1920, 1920, -np.inf, 1, -4000], [17, 19, 2, -0.0, 3]]])
+    assert spelt(rounded(f"{file}:{name}", "bf16", *inputs)) == spelt(
+        rounded(name, "bf16", *inputs)
+    )
+    if count == 2:
+        gradients = (
+            rounded(each, "bf16", *inputs[:, :50])
+            for each in (f"{file}:swiglu_grad", "silu_backward")
+        )
+        assert spelt(next(gradients)) == spelt(next(gradients))
+
+
+def test_an_edit_to_a_module_that_it_imports_makes_a_new_table(tmp_path):
+    (tmp_path / "f.py").write_text("import helper\ndef f(x): return helper.g(x)")
+    for edge in (100, 200):
+        (tmp_path / "helper.py").write_text(f"def g(x): return min(x, {edge})")
+        code = "import ulpwatch; print(ulpwatch.reference.rounded('f.py:f', 'f32', 300))"
+        assert float(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)) == edge
 
 
 def test_an_audit_gives_the_built_in_figures(file):

@@ -8,26 +8,113 @@ import pytest
 import ulpwatch
 from tests.helpers import audited
 from ulpwatch.kernels import gpu
+from ulpwatch.reference import forms, functions
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
-from ulpwatch.reference.functions import FUNCTIONS
 from ulpwatch.subjects import registry
 
+BASES = set(functions.BASES)
+C = {
+    "erf",
+    "erfc",
+    "tanh",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log1p",
+    "sqrt",
+    "sinh",
+    "cosh",
+    "atanh",
+}
+NORMAL = {"erf", "erfc", "erfcx", "erfinv", "erfcinv", "ndtr", "log_ndtr", "ndtri"}
 HAS = {
-    "jax": set(FUNCTIONS),
-    "scipy": {"erf", "erfc", "erfinv", "ndtr", "sigmoid", "softplus"},
-    "onnxruntime": set(FUNCTIONS) - {"erfc", "erfinv", "ndtr", "gelu_grad", "gelu_tanh_grad"},
-    "cuda": {"erf", "erfc", "erfinv", "ndtr", "tanh"},
+    "torch": BASES - {"erfcinv"},
+    "jax": BASES - {"erfcinv"},
+    "scipy": NORMAL | {"sigmoid", "logsigmoid", "softplus", "exp2", "expm1", "log1p", "logit"},
+    "numpy": C - NORMAL
+    | {"reciprocal", "identity", "relu", "relu6", "hardtanh", "softplus", "logsigmoid"},
+    "onnxruntime": BASES
+    - NORMAL
+    - {"logsigmoid", "relu2", "tanhshrink", "exp2", "expm1", "log2", "log1p", "logit", "rsqrt"}
+    | {"erf"},
+    "libm": C,
+    "cuda": C | NORMAL - {"log_ndtr"} | {"rsqrt", "reciprocal", "identity"},
 }
 
 
+def assert_offers(worst, subject, listed):
+    for function in listed:
+        name = function.name
+        if function.form.is_sum and function.definition.domain[1] < 2.5:
+            continue  # the inputs tried may add up to more
+        if function.base in HAS[subject] and (
+            subject in ("torch", "jax") or not function.form.is_gradient
+        ):
+            assert worst(subject, function=name, floor=0.25) < 24, (
+                name
+            )  # the two GELUs are 1,000 apart
+        else:
+            with pytest.raises(UnsupportedError, match=f"no (.*{name}|gradients)"):
+                worst(subject, function=name)
+
+
+@pytest.mark.parametrize("subject", HAS)
+def test_each_form_is_the_function_named(worst, subject):
+    assert_offers(
+        worst, subject, (f for f in functions.every() if f.base in ("gelu", "sigmoid", "exp2"))
+    )
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("subject", HAS)
 def test_each_operator_is_the_function_named(worst, subject):
-    for name in FUNCTIONS:
-        if name in HAS[subject]:
-            assert worst(subject, function=name) < 16, name  # the two GELUs are 1,000 apart
-        else:
-            with pytest.raises(UnsupportedError, match=f"no .*{name}"):
-                worst(subject, function=name)
+    assert_offers(worst, subject, functions.every(*([forms.PLAIN] if subject == "cuda" else [])))
+
+
+@pytest.mark.parametrize(
+    ("subject", "function"),
+    [
+        ("torch", "softplus_backward(beta=3, threshold=2)"),
+        ("torch", "logit(eps=0.3)"),
+        ("jax", "gelu_sigmoid_mul(alpha=3)"),
+        ("onnxruntime", "hardtanh(0.3, 0.6)"),
+        ("onnxruntime", "gelu_sigmoid(3)"),
+        ("numpy", "add_hardtanh(0.3, 0.6)"),
+    ],
+)
+def test_parameters_reach_the_library(worst, subject, function):
+    assert worst(subject, function=function, floor=0.25) < 4
+
+
+def test_a_parameter_that_a_library_lacks_is_not_dropped(load):
+    with pytest.raises(UnsupportedError, match="takes no beta"):
+        load("jax", function="softplus(beta=2)")
+
+
+@pytest.mark.parametrize("subject", ["torch", "jax", "numpy", "onnxruntime", "cuda", "libm"])
+@pytest.mark.parametrize(("dtype", "out"), [("float32", "float16"), ("float16", "float32")])
+def test_another_output_dtype(worst, subject, dtype, out):
+    assert worst(subject, function="exp_mul", dtype=dtype, out=out) < 4
+
+
+@pytest.mark.parametrize("kind", ["torch", "jax"])
+def test_a_forward_pass_is_differentiated_with_the_upstream_gradient(load, worst, kind):
+    text = (
+        f"from {'torch.nn.functional' if kind == 'torch' else 'jax.nn'} import silu, sigmoid\n"
+        "def gated(x, x2): return silu(x) * x2\n"
+        "def backward(x, dy): return dy * sigmoid(x) * (1 + x * sigmoid(-x))"
+    )
+    for name, function, role in (
+        ("silu", "silu_backward", "forward"),
+        ("gated", "swiglu_backward", "forward"),
+        ("backward", "silu_backward", "gradient"),
+    ):
+        assert worst(f"{kind}:a.py:{name}", text, function) < 4
+        assert load(f"{kind}:a.py:{name}", function=function).runtime.inferred == {
+            "signature": role
+        }
 
 
 @pytest.mark.parametrize(

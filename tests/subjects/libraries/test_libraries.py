@@ -7,7 +7,6 @@ import torch
 
 import ulpwatch
 from ulpwatch.reference.errors import UsageError
-from ulpwatch.reference.functions import FUNCTIONS
 from ulpwatch.subjects import registry
 
 
@@ -48,8 +47,13 @@ def test_torch_erf_depends_on_the_instruction_set(monkeypatch):
         assert brain.max_ulp < 0.51
 
 
-def test_each_torch_operator_is_the_function_named():
-    run = ulpwatch.audit("torch@cpu", list(FUNCTIONS), ["float64", "e5m2"], range="0.25:0.75")
+def test_torch_has_float64_and_no_fp8_arithmetic():
+    run = ulpwatch.audit(
+        "torch@cpu",
+        ["gelu", "erfinv", "gelu_grad", "add_gelu", "swiglu"],
+        ["float64", "e5m2"],
+        range="0.25:0.75",
+    )
     for wide, narrow in zip(run.results[::2], run.results[1::2], strict=True):
         assert wide.max_ulp < 8, wide.function
         assert narrow.status == "unsupported", narrow.reason

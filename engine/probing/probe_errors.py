@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulpwatch.engine.diagnosis.probe_calls import LARGE
-from ulpwatch.engine.diagnosis.probes import Outputs
 from ulpwatch.engine.inputs.batches import InputList
-from ulpwatch.engine.judging import judge
 from ulpwatch.engine.judging.builder import TallyBuilder
+from ulpwatch.engine.judging.points import JudgedPoints
 from ulpwatch.engine.model.case import Case, ProbeResults
 from ulpwatch.engine.model.parts import GROSS, Probe, excused
 from ulpwatch.engine.model.tally import PartialTally
-from ulpwatch.reference import oracle
+from ulpwatch.engine.probing.probe_calls import LARGE
+from ulpwatch.engine.probing.probes import Outputs
 
 _CAP = 2.0**16  # ULP. It keeps one lost tail from hiding all else in a mean.
 
@@ -22,7 +21,6 @@ def judged(
 ) -> tuple[ProbeResults, PartialTally]:
     """The probes, each with its mean error, and a tally of the outputs that no `allow` covers."""
     inputs = values.values(case.fmt)
-    truth = oracle.evaluate(case.function, case.fmt, inputs)
     joined = {
         name: Outputs(*map(np.concatenate, zip(*each, strict=True)))
         for name, each in outputs.items()
@@ -36,8 +34,9 @@ def judged(
         ):
             return probe
         numbers, y = joined[probe.name]
-        errors, r = np.empty(len(y)), truth.rounded[numbers]
-        judge.errors(y, oracle.Truth._make(column[numbers] for column in truth), errors)
+        points = JudgedPoints.of(case.function, case.fmt, inputs[:, numbers], y)
+        errors, r = points.error, points.r
+
         errors[~np.isfinite(r) & ((y == r) | (np.isnan(y) & np.isnan(r)))] = 0
         return replace(probe, mean_ulp=float(np.fmin(abs(errors), _CAP).mean()))
 

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpwatch.engine.diagnosis import probe_calls
-from ulpwatch.engine.diagnosis.probe_calls import LARGE, SIZE, ProbeCall
 from ulpwatch.engine.inputs.batches import InputList
 from ulpwatch.engine.model.case import Case, Mismatch, ProbeResults
 from ulpwatch.engine.model.parts import GROSS, Probe, ProbeVerdict
 from ulpwatch.engine.model.ranges import SWEEPS
+from ulpwatch.engine.probing import probe_calls
+from ulpwatch.engine.probing.probe_calls import LARGE, SIZE, ProbeCall
 from ulpwatch.kernels import watching
 from ulpwatch.reference.errors import (
     DeviceError,
@@ -31,7 +31,7 @@ from ulpwatch.reference.errors import (
     UnsupportedError,
 )
 from ulpwatch.reference.formats import Floats, Format, Mask, differing, widen
-from ulpwatch.reference.forms import ARGUMENTS
+from ulpwatch.reference.forms import ARGUMENTS, Form, Inputs
 from ulpwatch.subjects.base import Kernel, Placement
 from ulpwatch.subjects.memory import HOST, HostArray
 
@@ -40,6 +40,7 @@ Caller = Callable[[Kernel, list[HostArray], float], HostArray]  # the last is ex
 _BASE_FILL, _FILL = 0xD3, 0xD7  # as bytes of any format, a large negative number
 _M_PERTURB = -6
 _SLICE = 2**22
+_COINCIDENCES = 8  # outputs of a call that may rightly equal its filling
 _VERDICTS: dict[type, ProbeVerdict] = {
     OutOfBoundsError: "out_of_bounds",
     InputChangedError: "input_changed",
@@ -52,11 +53,17 @@ class Outputs(NamedTuple):
     y: Floats
 
 
+def is_ordinary(form: Form, inputs: Inputs) -> Mask:
+    """Where the location, and each operand that is not part of it, is of a network's usual size."""
+    sizes = abs(np.vstack([form.location(inputs), inputs[1 : form.own], form.multipliers(inputs)]))
+    return np.asarray(((sizes >= 2**-4) & (sizes < 16)).all(axis=0))
+
+
 def values(sample: InputList, case: Case) -> InputList:
     """The values to pass: special ones, then a shuffle of the sweep's, most of ordinary size."""
     function, fmt = case.function, case.fmt
-    size = abs(function.form.location(sample.values(fmt)))
-    ordinary = np.flatnonzero((size >= 2**-4) & (size < 16))
+    ordinary = np.flatnonzero(is_ordinary(function.form, sample.values(fmt)))
+
     whole = np.arange(sample.size)
     parts = ((whole, SIZE // 4), (ordinary if len(ordinary) else whole, SIZE - SIZE // 4))
     at = np.concatenate([part[np.arange(count) * len(part) // count] for part, count in parts])
@@ -143,7 +150,7 @@ class _Prober:
         watched: Mask | None,
     ) -> None:
         self.call, self.kernel, self.inputs, self.watched = call, kernel, inputs, watched
-        self.function, self.fmt = case.function, case.fmt
+        self.function, self.fmt, self.out = case.function, case.fmt, case.out
         self.outputs: dict[str, list[Outputs]] = {}
         self.launches, self.stray = watching.LaunchLog(), ""
 
@@ -182,7 +189,7 @@ class _Prober:
         for k, x in enumerate(inputs):
             if ARGUMENTS[k] in way.placement.shifted and not self.kernel.placed:  # that shifts them
                 inputs[k] = HOST.padded(x, shift, len(x) + shift, x[:1])[shift:]
-        placement = way.placement._replace(blank=float(_filled(self.fmt, fill)[0]))
+        placement = way.placement._replace(blank=float(_filled(self.out, fill)[0]))
         order = watching.thread_order(placement.order)
         with _allocations_filled(fill), order, watching.logging_to(self.launches):
             y = self.call(_placed(self.kernel, placement), inputs, way.length / 2**21).ravel()
@@ -193,8 +200,13 @@ class _Prober:
     def _keep(self, name: str, numbers: NDArray[np.intp], y: HostArray, fill: int = _FILL) -> None:
         """An output that was never written is kept as a NaN."""
         wide = widen(y)
-        unwritten = wide == widen(_filled(self.fmt, fill))
-        unwritten &= self.fmt.bits > 8 and (widen(self.inputs[0][numbers]) != wide)
+        unwritten = wide == widen(_filled(self.out, fill))
+        unwritten &= self.out.bits > 8
+        if 0 < np.count_nonzero(unwritten) <= _COINCIDENCES * -(-len(y) // SIZE):
+            for k in np.flatnonzero(unwritten):
+                true = self.function.exact(self.fmt, widen([x[numbers[k]] for x in self.inputs]))
+                unwritten[k] = not abs(true.rounded / wide[k] - 1) < GROSS
+
         self.outputs.setdefault(name, []).append(
             Outputs(numbers, np.where(unwritten, np.nan, wide))
         )
@@ -240,7 +252,9 @@ class _Prober:
         inputs, usual, y = columns[:-1], columns[-1], widen(outputs[at])
         where = self.function.form.location(inputs)
         with np.errstate(all="ignore"):
-            apart = np.nan_to_num(abs(y - usual) / np.maximum(abs(usual), 1), nan=np.inf)
+            unit = np.fmax(abs(self.function.form.scale(inputs)), 1)
+            apart = np.nan_to_num(abs(y - usual) / np.maximum(abs(usual), unit), nan=np.inf)
+
             blank, always = self._blank(inputs, y, usual)
         # The clearest witness has an ordinary input: a special one may differ for its own reasons.
         apart = np.where((abs(where) < 2**16) | (apart == 0), apart, 2.0**-1000)
@@ -256,19 +270,22 @@ class _Prober:
 
         Also says whether the base call has such outputs.
         """
-        filled: HostArray = y == widen(_filled(self.fmt, _FILL))
+        filled: HostArray = (y == widen(_filled(self.out, _FILL))) & ~(abs(usual / y - 1) < GROSS)
+
         if filled.any():
-            return filled, bool((usual == widen(_filled(self.fmt, _BASE_FILL))).any())
+            return filled, bool((usual == widen(_filled(self.out, _BASE_FILL))).any())
         x = inputs[0]
         for start in (np.zeros(len(x)), x):
             here, there = ((a == start) | (np.isnan(a) & np.isnan(start)) for a in (y, usual))
             if self.kernel.placed and start is not x:  # only a -0 can be our own filling
                 here &= np.signbit(y)
-            plainly = (abs(y - usual) > GROSS) & np.isfinite(usual + y + x)
+            plainly = (
+                abs(y - usual) > GROSS * np.fmax(abs(self.function.form.scale(inputs)), 1)
+            ) & np.isfinite(usual + y + x)
             k = int((here & plainly).argmax())
             if not ((here | there).all() and here[k] and plainly[k]):
                 continue
-            if abs(y[k] - self.function.exact(self.fmt, inputs[:, k]).rounded) > GROSS:
+            if abs(y[k] - self.function.exact(self.fmt, inputs[:, k], y[k]).rounded) > GROSS:
                 return here & plainly, bool((there & plainly).any())
         return filled, False
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ulpwatch.engine.diagnosis.probe_calls import LARGE, SIZE
 from ulpwatch.engine.model.case import ProbeResults
 from ulpwatch.engine.model.parts import (
     GROSS,
@@ -14,6 +13,7 @@ from ulpwatch.engine.model.parts import (
     Severity,
     Witness,
 )
+from ulpwatch.engine.probing.probe_calls import LARGE, SIZE
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function, Point
 
@@ -71,9 +71,12 @@ def _of_outputs(
     counts = ", ".join(f"{each.name} {each.differing:,} of {each.compared:,}" for each in these)
     why = f"It was passed {probe.detail}"
     if kind == "portability":
-        why = f"It was run {probe.detail}; on this driver it gives {fmt.show(found.usual)}"
+        why = (
+            f"It was run {probe.detail}; on this driver it gives "
+            f"{function.output(fmt).show(found.usual)}"
+        )
     elif kind != "unwritten":
-        why += f"; in a plain array of {SIZE:,} it gives {fmt.show(found.usual)}"
+        why += f"; in a plain array of {SIZE:,} it gives {function.output(fmt).show(found.usual)}"
     why += f". Outputs that differ: {counts}."
     extent = AffectedRange.of(
         min(m.low for m in these.values()), max(m.high for m in these.values())

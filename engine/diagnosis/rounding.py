@@ -1,0 +1,203 @@
+"""Faults of rounding itself: done twice, or done in one direction.
+
+Either leaves errors of about 1 ULP, which every other finding takes for noise.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from ulpwatch.engine.diagnosis.evidence import Evidence, remoteness
+from ulpwatch.engine.inputs.batches import InputList
+from ulpwatch.engine.judging.points import JudgedPoints
+from ulpwatch.engine.model.parts import AffectedRange, Finding, Severity
+from ulpwatch.reference import oracle
+from ulpwatch.reference.formats import FORMATS, Floats, Format, Mask
+from ulpwatch.reference.forms import Inputs
+
+_FEWEST = 6  # points that tell an explanation from correct rounding
+_FOLLOWED, _EXPLAINED = 0.9, 0.7  # the shares of those, and of all misrounded points, that must fit
+_LEANING = 0.35  # ULP of mean error. Rounding to nearest gives 0, and dropping bits 1/2.
+_DOUBLE = FORMATS["float64"]
+
+
+class TwoRoundings(NamedTuple):
+    """One way to round an intermediate, and the outputs that follow from it."""
+
+    words: str  # what is rounded
+    through: Format
+    outputs: Callable[[Inputs], Floats]
+
+
+def double_rounding(evidence: Evidence) -> tuple[Finding, Mask] | None:
+    """The finding, and the points of the evidence that it explains."""
+    p, out = evidence.ordinary, evidence.out
+    p = p if _is_misrounded(p).sum() >= _FEWEST else p.joined(evidence.points)
+    p = p[np.isfinite(p.error) & (abs(p.r) >= out.least_normal)]
+    wrong, best = _is_misrounded(p), None
+    for way in _ways(evidence) if wrong.sum() >= _FEWEST else ():
+        predicted = out.round(way.outputs(p.inputs))
+        telling, fits = predicted != p.r, predicted == p.y
+        if telling.sum() < _FEWEST or fits[telling].mean() < _FOLLOWED:
+            continue
+        # A simpler explanation comes first, and stands unless another is clearly better.
+        if fits[wrong].mean() >= _EXPLAINED and (not best or (~fits).sum() < best[0] * 0.75):
+            best = (~fits).sum(), way, fits
+    if best is None:
+        return None
+    _, way, fits = best
+    every = evidence.points
+    predicted = out.round(way.outputs(every.inputs))
+    explained = (predicted == every.y) | (np.isnan(predicted) & np.isnan(every.y))
+    what = f"It rounds twice: {way.words} is rounded to {way.through.name}, and then the result,"
+    why = (
+        f"That explains {fits[wrong].mean():.0%} of its misrounded outputs at ordinary inputs, "
+        f"where errors reach {abs(p.error[fits]).max():.3g} ULP."
+    )
+    if (explained & evidence.beyond_noise(every)).any():
+        why += " They are larger where that intermediate underflows, or the function is steep."
+    is_usual = way.through.bits >= 32 and way.through.precision >= out.precision
+    why += "" if is_usual else " Keep it in float32, and round once."
+    severity: Severity = "note" if is_usual else "warning"
+    found = Finding("double_rounding", severity, what)
+    return _shown(evidence, found, why, p, fits & wrong, explained), explained
+
+
+def _ways(evidence: Evidence) -> Iterator[TwoRoundings]:
+    function, fmt, out = evidence.function, evidence.fmt, evidence.out
+    form, mark = function.form, "'" if function.form.is_gradient else ""
+    base = function.base.rpartition(":")[2]
+    name, known = f"{base}{mark}({form.location_name})", dict[bytes, Floats]()
+
+    def true(inputs: Inputs) -> Floats:
+        """F or F' alone, as a float64."""
+        alone = inputs.copy()
+        form.multipliers(alone)[:] = 1
+        if (key := alone.tobytes()) not in known:
+            known[key] = oracle.evaluate(replace(function, out=_DOUBLE), fmt, alone).rounded
+        return known[key]
+
+    def own(inputs: Inputs) -> Floats:
+        """The subject's own F, with its other inputs neutral."""
+        assert evidence.call
+        alone = fmt.ordinals(fmt.round(form.inputs_at(form.location(inputs))))
+        return evidence.call(InputList(alone))
+
+    def product(
+        first: Callable[[Inputs], Floats], through: Format, steps: str, inputs: Inputs
+    ) -> Floats:
+        """Work through steps such as `Fr1`: F, rounded, times the first factor."""
+        total, factors = np.ones(inputs.shape[1]), form.multipliers(inputs)
+        for step in steps:
+            if step == "r":
+                total = through.round(total)
+            else:
+                total = total * (first(inputs) if step == "F" else factors[int(step)])
+        return total
+
+    def rounded_sum(through: Format, inputs: Inputs) -> Floats:
+        return true(form.inputs_at(through.round(form.location(inputs))))
+
+    def rounded_gate(inputs: Inputs) -> Floats:
+        return np.asarray(fmt.round(true(inputs) / inputs[0]) * inputs[0])
+
+    if form.own > 1:
+        return
+    neutral = fmt.ordinals(form.inputs_at(np.zeros(1)))[1:]
+    can_call = evidence.call and evidence.axis.holds(neutral).all() and out == fmt
+    numbers, names = "01"[: form.factors], form.arguments[1:]
+    for through in dict.fromkeys(
+        (fmt, out, *(FORMATS[k] for k in ("bfloat16", "float16", "float32")))
+    ):
+        if form.is_sum and through.precision <= max(fmt.precision, out.precision):
+            yield TwoRoundings("x + x2", through, partial(rounded_sum, through))
+        if through.precision > out.precision or (form.factors and through in (fmt, out)):
+            yield TwoRoundings(name, through, partial(product, true, through, f"Fr{numbers}"))
+        if form.factors and out.precision < through.precision <= fmt.precision:
+            whole = " ".join([name, *names])
+            yield TwoRoundings(whole, through, partial(product, true, through, f"F{numbers}r"))
+            both = f"{name}, as is the product,"
+            yield TwoRoundings(both, through, partial(product, true, through, f"Fr{numbers}r"))
+    if form.factors == 2:
+        yield TwoRoundings("x2 x3", fmt, partial(product, true, fmt, "01rF"))
+        for a, b in permutations(numbers):
+            words = f"{name} {names[int(a)]}"
+            yield TwoRoundings(words, fmt, partial(product, true, fmt, f"F{a}r{b}"))
+            yield TwoRoundings(
+                f"each of {name} and {words}", fmt, partial(product, true, fmt, f"Fr{a}r{b}")
+            )
+    if form.factors and can_call:
+        yield TwoRoundings(name, fmt, partial(product, own, fmt, f"Fr{numbers}"))
+        for a, b in permutations(numbers) if form.factors == 2 else ():
+            words = f"each of {name} and {name} {names[int(a)]}"
+            yield TwoRoundings(words, fmt, partial(product, own, fmt, f"Fr{a}r{b}"))
+    if form.ordered and fmt.bits < 32 and not form.is_gradient:
+        yield TwoRoundings(f"the gate, {name} / x,", fmt, rounded_gate)
+
+
+def biased(evidence: Evidence) -> list[Finding]:
+    p, out = evidence.ordinary, evidence.out
+    p = p[np.isfinite(p.error) & (abs(p.r) >= out.least_normal)]
+    offset = np.ldexp(p.y - p.r, -p.ulp_exponent) - p.error
+    telling = abs(offset) > 1 / 16  # an exact value cannot be rounded the wrong way
+    near = telling & (abs(p.error) <= 2)
+    if near.sum() < max(2 * _FEWEST, _FOLLOWED * telling.sum()):
+        return _ties(evidence)
+    way, leaning = _direction(p[near])
+    mean, spread = leaning.mean(), leaning.std()
+    if mean < max(_LEANING, 4 * spread / np.sqrt(near.sum())):
+        return _ties(evidence)
+    is_directed = np.quantile(abs(leaning - 0.5), 0.98) < 0.55
+    cause = "a store drops bits and does not round" if is_directed else "a constant is rounded"
+    severity: Severity = "warning" if is_directed or out.bits < 32 else "note"
+    found = Finding("biased", severity, f"Its errors lean {way}, by {mean:.2f} ULP on average,")
+    why = (
+        "Rounding to nearest leans neither way. Such errors add up in a sum, and come when "
+        f"{cause}."
+    )
+    return [_shown(evidence, found, why, p, near & _is_misrounded(p), np.True_)]
+
+
+def _ties(evidence: Evidence) -> list[Finding]:
+    """Rounding to nearest, but with every tie sent one way."""
+    p = evidence.ordinary.joined(evidence.points)
+    p = p[np.isfinite(p.error) & (abs(p.r) >= evidence.out.least_normal)]
+    wrong = _is_misrounded(p)
+    if wrong.sum() < _FEWEST or (abs(p.error[wrong]) != 0.5).any():
+        return []
+    way, leaning = _direction(p[wrong])
+    found = Finding("biased", "note", f"Ties are rounded {way}, and not to even,")
+    return [_shown(evidence, found, "", p, wrong, np.True_)] if leaning.min() > 0 else []
+
+
+def _direction(p: JudgedPoints) -> tuple[str, Floats]:
+    """The way in which the errors lean most, and each of them measured that way."""
+    outwards = p.error * np.sign(p.r)
+    ways = {"towards zero": -outwards, "away from zero": outwards, "down": -p.error, "up": p.error}
+    return max(ways.items(), key=lambda way: way[1].mean())
+
+
+def _is_misrounded(p: JudgedPoints) -> Mask:
+    return np.asarray(np.isfinite(p.error) & (p.y != p.r))
+
+
+def _shown(
+    evidence: Evidence,
+    found: Finding,
+    why: str,
+    p: JudgedPoints,
+    mask: Mask,
+    alike: Mask | np.bool_,
+) -> Finding:
+    """With a plain witness from the masked points, and a range for each sign of x."""
+    every = evidence.points
+    where = np.append(p.where[mask], every.where[alike & _is_misrounded(every)])
+    sides = (where[where < 0], where[where >= 0])
+    ranges = [AffectedRange.of(float(each.min()), float(each.max())) for each in sides if len(each)]
+    shown = p[mask]
+    plainness = np.minimum(abs(shown.error), 1) - np.minimum(remoteness(shown.where), 99) / 8
+    return evidence.shown(found, why, ranges, shown[int(plainness.argmax())])

@@ -1,0 +1,1 @@
+"""The probes: whether outputs depend on how the inputs are passed."""
