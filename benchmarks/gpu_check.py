@@ -26,7 +26,6 @@ from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import FORMATS, WIDE, Format
 from ulpwatch.subjects import registry
-from ulpwatch.subjects.libraries import nvidia
 from ulpwatch.subjects.memory import CudaMemory
 
 RESULT = Path("gpu-check.json")
@@ -146,13 +145,13 @@ def audits() -> Iterator[Row]:
     wanted = [("ulpwatch@cuda", name, "float32", "exhaustive") for name in ours]
     wanted += [
         (subject, name, dtype, "standard")
-        for name in nvidia.OFFERS
+        for name in ("erf", "erfc", "erfinv", "tanh", "ndtr", "exp", "log", "rsqrt")
         for dtype in ("float32", "float64")
         for subject in ("cuda@cuda", "cuda@cpu")
     ]
     wanted += [
         ("cupy@cuda", name, "float32", "standard")
-        for name in ("erf", "erfinv", "swiglu", "glu", "exp")
+        for name in ("erf", "erfinv", "glu", "add_tanh", "exp")
     ]
     cases = [
         Case(registry.parse(subject), functions.lookup(name), FORMATS[dtype], sweep)

@@ -5,6 +5,7 @@ It takes about ten minutes on two cores, and exits 1 if a target is missed. Name
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -15,14 +16,16 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from harness import CORES, EXHAUSTIVE, Figure, audit, command, main
 from mpmath import mp
+from scipy import special
 
 from ulpwatch.engine.execution import executors
 from ulpwatch.engine.execution.steps import Step
 from ulpwatch.engine.inputs import sweeps
 from ulpwatch.engine.inputs.batches import Batch
 from ulpwatch.engine.judging.builder import TallyBuilder
-from ulpwatch.reference import formats, functions
+from ulpwatch.reference import formats, forms, functions
 from ulpwatch.subjects import registry
+from ulpwatch.subjects.base import Kernel
 
 
 def whole_commands() -> Iterator[Figure]:
@@ -67,15 +70,48 @@ def emulation() -> Iterator[Figure]:
 
 
 def first_use() -> Iterator[Figure]:
-    """The function with the slowest table; the first one also pays for compiling the judge."""
-    standard = ("ulpwatch", "--function", "gelu_grad")
-    both = (standard, (*standard, *EXHAUSTIVE, "--range", "1:2"))
+    """An empty cache, which also pays for compiling the judge, and then further functions."""
+
+    def added(cache: str, *arguments: str) -> float:
+        cold, warm = (audit(*arguments, ULPWATCH_CACHE=cache).seconds for _ in range(2))
+        return cold - warm
+
     with TemporaryDirectory() as cache:
-        cold, warm = (
-            sum(audit(*arguments, ULPWATCH_CACHE=cache).seconds for arguments in both)
-            for _ in range(2)
+        first = ("ulpwatch", "--function", "gelu_grad")
+        yield Figure("an empty cache adds to an audit, s", added(cache, *first), "<=", 5)
+        whole = added(cache, *first, *EXHAUSTIVE, "--range", "1:2")
+        yield Figure("  and to the first exhaustive float32 one after that, s", whole, "<=", 5)
+        for name in ("mish", "log_ndtr_grad", "ndtri_grad"):  # the last has the slowest table
+            yield Figure(f"first use of {name} adds, s", added(cache, "torch", "-f", name), "<=", 5)
+
+
+def quickest(*arguments: str) -> float:
+    return min(audit(*arguments).seconds for _ in range(3))
+
+
+def products() -> Iterator[Figure]:
+    for dtype in ("bfloat16", "float32", "float64"):
+        peer = quickest("torch", "-f", "add_gelu", "-d", dtype)
+        yield Figure(f"torch's add_gelu in {dtype}, s", peer)
+        for name in ("swiglu", "gelu_backward", "geglu_backward", "log_mul_backward"):
+            ratio = quickest("torch", "-f", name, "-d", dtype) / peer
+            yield Figure(f"  {name}, times that", ratio, "<=", 2)
+
+
+def own_function() -> Iterator[Figure]:
+    with TemporaryDirectory() as folder:
+        (file := Path(folder, "mine.py")).write_text(
+            "from mpmath import mp\ndef mish(x): return x * mp.tanh(mp.log1p(mp.exp(x)))"
         )
-    yield Figure("first use with an empty cache adds, s", cold - warm, "<=", 30)
+        subject = "torch:torch.nn.functional:mish"
+        for sweep in (*(("-d", dtype) for dtype in formats.WIDE), EXHAUSTIVE):
+            runs = range(1 if sweep is EXHAUSTIVE else 3)
+            ours, theirs = (
+                min(audit(subject, "-f", name, *sweep).seconds for _ in runs)
+                for name in ("mish", f"{file}:mish")
+            )
+            what = f"a user's mish, {' '.join(sweep)}: {theirs:.1f} s; times the built-in one's"
+            yield Figure(what, theirs / ours, "<=", 2)
 
 
 def searches() -> Iterator[Figure]:
@@ -102,44 +138,47 @@ def diagnosis() -> Iterator[Figure]:
         yield Figure(what, 100 * (with_ / without - 1), "<=", 25)
 
 
-def own_seconds(name: str, dtype: str, chunks: tuple[Batch, ...]) -> float:
-    """In a worker: the time that its chunks take, less the time inside the subject."""
+def own_seconds(name: str, dtype: str, batches: Sequence[Batch]) -> float:
+    """In a worker: the time that these batches take, less the time inside the subject."""
     function, fmt = functions.lookup(name), formats.lookup(dtype)
-    kernel = registry.adapter("torch").load(registry.parse("torch@cpu"), function, fmt)
-    own = 0.0
-    for number, chunk in enumerate((next(chunks[0].split(4096)), *chunks)):  # the first warms up
+    subject = "scipy" if name == "erfcinv" else "torch"
+    if name == "erfcinv_grad":  # no library has it
+        kernel = Kernel(lambda x: -(np.pi**0.5) / 2 * np.exp(special.erfcinv(x) ** 2))
+    else:
+        kernel = registry.adapter(subject).load(registry.parse(subject, "cpu"), function, fmt)
+    for some in (batches[:1], batches):  # the first warms up
         start, theirs = time.perf_counter(), 0.0
         builder = TallyBuilder(function, fmt)
-        for batch in chunk.split(chunk.BATCH):
-            inputs = batch.arrays(fmt)
-            called = time.perf_counter()
-            y = kernel.from_host(*inputs)
+        for batch in some:
+            inputs, called = batch.arrays(fmt), time.perf_counter()
+            with np.errstate(all="ignore"):
+                y = kernel.from_host(*inputs)
             theirs += time.perf_counter() - called
             builder.add(batch, y)
         builder.part()
-        own += (time.perf_counter() - start - theirs) * (number > 0)
-    return own
+    return time.perf_counter() - start - theirs
 
 
 def own_shares(
-    workers: Sequence[executors.Worker], names: list[str], dtype: str, sweep: str
+    workers: Sequence[executors.Worker], names: list[str], dtype: str, sweep: str, step: int = 1
 ) -> list[float]:
-    """Nanoseconds an input a core, with every core busy.
+    """Nanoseconds an input a core, with every core busy, on every `step`th batch of the sweep.
 
     The functions take turns, a part of the sweep each, so that a machine whose speed drifts
     favours none.
     """
-    plans = [sweeps.plan(functions.lookup(n), formats.lookup(dtype), sweep, None) for n in names]
-    turns = max(len(plans[0].chunks) // (4 * len(workers)), 1)
-    seconds = [0.0] * len(names)
-    for turn, (number, plan) in product(range(turns), enumerate(plans)):
-        part = plan.chunks[turn::turns]
+    plans = (sweeps.plan(functions.lookup(n), formats.lookup(dtype), sweep, None) for n in names)
+    listed = [[b for c in plan.chunks for b in c.split(c.BATCH)][::step] for plan in plans]
+    turns, seconds = 4 if step > 1 else 1, [0.0] * len(names)
+    for turn, (number, batches) in product(range(turns), enumerate(listed)):
+        part = batches[turn * len(batches) // turns : (turn + 1) * len(batches) // turns]
         futures = [
             worker.submit(Step(None, own_seconds, (names[number], dtype, part[k :: len(workers)])))
             for k, worker in enumerate(workers)
         ]
         seconds[number] += sum(future.result() for future in futures)
-    return [total / plan.size * 1e9 for total, plan in zip(seconds, plans, strict=True)]
+    sizes = (sum(batch.size for batch in batches) for batches in listed)
+    return [total / size * 1e9 for total, size in zip(seconds, sizes, strict=True)]
 
 
 def mpmath_loop(name: str) -> float:
@@ -165,8 +204,12 @@ def shares() -> Iterator[Figure]:
             (ours,), peer = own_shares(workers, [name], "float64", "standard"), mpmath_loop(name)
             what = f"float64 {name}: {peer / 1000:.0f} us by mpmath, {ours:.0f} ns; times faster"
             yield Figure(what, peer / ours, ">=", 100)
-        names = [name for name, function in functions.FUNCTIONS.items() if function.form.ordered]
-        found = dict(zip(names, own_shares(workers, names, "float32", "exhaustive"), strict=True))
+        names = [function.name for function in functions.every(forms.PLAIN, forms.GRADIENT)]
+        names = os.environ["NAMES"].split() if "NAMES" in os.environ else names
+
+        found = dict(
+            zip(names, own_shares(workers, names, "float32", "exhaustive", 15), strict=True)
+        )
     erf = found.pop("erf")
     yield Figure("our share of exhaustive float32 erf, ns an input a core", erf, "<=", 1.2)
     for name, share in found.items():
@@ -215,5 +258,16 @@ def compiled_gate() -> Iterator[Figure]:
 
 if __name__ == "__main__":
     sys.exit(
-        main(whole_commands, emulation, first_use, searches, diagnosis, gate, compiled_gate, shares)
+        main(
+            whole_commands,
+            emulation,
+            first_use,
+            products,
+            own_function,
+            searches,
+            diagnosis,
+            gate,
+            compiled_gate,
+            shares,
+        )
     )

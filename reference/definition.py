@@ -108,8 +108,8 @@ class Definition:
         """A key for the disk cache. It does not change when another function does."""
         return cache.value_digest(tuple(getattr(self, each.name) for each in fields(self)))
 
-    def given(self, *others: float) -> "Definition":
-        """The function of x alone, for a formula that has further inputs."""
+    def given(self, x: float, *others: float) -> "Definition":
+        """The function of x alone at this point, for a formula that has further inputs."""
         return self
 
     @property

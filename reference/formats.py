@@ -117,7 +117,8 @@ class Format:
             return repr(value).removesuffix(".0")
         enough = math.ceil(self.precision * math.log10(2)) + 1
         spellings = (f"{value:.{digits}g}" for digits in range(max(enough - 2, 5), enough + 2))
-        return next((text for text in spellings if self.parse(text) == value), repr(value))
+        whole = repr(value).removesuffix(".0")
+        return next((text for text in spellings if self.parse(text) == value), whole)
 
     def show_point(self, point: Iterable[float], separator: str = ", ") -> str:
         return separator.join(self.show(float(value)) for value in point)

@@ -156,7 +156,8 @@ class Function:
 
     def call(self, point: Point) -> Call:
         values, form = np.array(point, float), self.form
-        definition = self.definition.given(*values[1 : form.own].tolist())
+        definition = self.definition.given(*values[: form.own].tolist())
+
         x, addend = map(float, form.addends(values))
         return Call(definition, x, addend, tuple(form.multipliers(values).tolist()))
 

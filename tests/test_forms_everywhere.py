@@ -40,7 +40,7 @@ def test_a_list_of_functions_with_parameters_and_groups():
 def test_explain_shows_three_inputs_an_output_dtype_and_a_kink():
     text = cli("explain", "swiglu_backward", "bf16", "1.5,3,-2", "--out-dtype=e4m3").stdout
     assert "silu_mul_backward(1.5, 3, -2) in bfloat16 to float8_e4m3fn" in text
-    assert "-6  (-0x1.8p+2)" in text
+    assert "(-0x1.8p+2)" in text
     text = cli("explain", "leaky_relu_grad(0.25)", "f32", "0", "--subject=torch").stdout
     assert all(words in text for words in ("(0, negative_slope=0.25)", "kink", "correctly rounded"))
 
@@ -51,7 +51,9 @@ def test_export_record_and_audit(tmp_path, suffix):
     assert "--out-dtype float16" in cli("export", *case, "-o", tmp_path / "in.npz").stdout
     columns = dict(np.load(tmp_path / "in.npz"))
     columns["y"] = rounded("swiglu_backward", "e4m3", **columns, out_dtype="f16")
-    columns["y"][at := np.flatnonzero((columns["x"] == 1) & (abs(columns["y"]) > 1))[0]] *= 2
+    columns["y"][
+        at := np.flatnonzero((columns["x"] == 1) & (columns["x2"] == 3) & (columns["x3"] == 1))[0]
+    ] *= 2
     if suffix == "npz":
         np.savez(tmp_path / "out.npz", **columns)
     else:

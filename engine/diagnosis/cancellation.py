@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ulpwatch.engine.diagnosis.evidence import Evidence
 from ulpwatch.engine.judging.points import JudgedPoints
-from ulpwatch.engine.model.parts import Finding
-from ulpwatch.reference.formats import Format, Mask
+from ulpwatch.engine.model.parts import AffectedRange, Finding
+from ulpwatch.reference.formats import Format, Mask, widen
 
 _LOST = 0.25  # relative error
 _LEVEL = 16  # times: absolute errors within this of each other are level
@@ -32,8 +32,11 @@ def find(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding], Mask]:
             above = beyond_noise[slope] & (abs(p.gap[slope]) > _LEVEL * abs(p.gap[anchors[-1]]))
             above &= size > size[number]
             mask[slope] |= beyond_noise[slope] & (size < size[above].min(initial=np.inf))
+
+    if _fades(p[slope[unexplained[slope] & ~mask[slope]]]):
+        mask[slope] |= beyond_noise[slope]
     if not anchors:
-        return [], mask
+        return _of_the_input(evidence, unexplained)
     at = int(max(anchors, key=lambda k: abs(p.gap[k])))
     why = (
         f"The absolute error stays near {abs(p.gap[at]):.2g} while the true value shrinks, as when "
@@ -41,6 +44,55 @@ def find(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding], Mask]:
     )
     found = Finding("cancellation", "warning", "It loses its digits")
     return [evidence.shown(found, why, evidence.ranges(mask, evidence.beyond_noise), p[at])], mask
+
+
+def _is_rough(p: JudgedPoints) -> bool:
+    return len(p) > 4 * _TURNS and np.count_nonzero(np.diff(np.sign(p.gap))) >= _TURNS
+
+
+def _fades(p: JudgedPoints) -> bool:
+    """Whether rounding noise grows far more slowly than the true value, as in x - tanh(x)."""
+    p = p[(p.v != 0) & (p.gap != 0)]
+    if not _is_rough(p) or np.ptp(sizes := np.log2(abs(p.v))) < 4:
+        return False
+    return bool(np.polyfit(sizes, np.log2(abs(p.gap)), 1)[0] < 0.7)
+
+
+def _of_the_input(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding], Mask]:
+    """A small x that is added to a larger term is left with a level absolute error."""
+    p, fmt, mask = evidence.points, evidence.fmt, np.zeros_like(unexplained)
+    moved = abs(p.gap / np.gradient(p.v, p.where))  # the change of x that would do as much
+    for side in (p.where < 0, p.where > 0) if evidence.function.form.ordered else ():
+        small = unexplained & side & (abs(p.where) < 1 / 8) & np.isfinite(moved)
+
+        binades = np.frexp(p.where)[1]
+        levels = [
+            np.quantile(moved[small & (binades == k)], 0.9) for k in np.unique(binades[small])
+        ]
+        if len(levels) >= 2 and _is_rough(p[small]) and max(levels) < 3 * np.quantile(levels, 0.2):
+            mask |= unexplained & side & (abs(p.where) <= abs(p.where[small]).max())
+
+    if not mask.any():
+        return [], mask
+    level = float(np.nanquantile(moved[mask], 0.95))
+    why = (
+        f"It acts as if x were only known to within {level:.2g}, as when x is added to a larger "
+        "term."
+    )
+    # A smaller x is lost altogether, even where the output then has no figure.
+    low, high = widen(fmt.at(np.array([*evidence.axis])))
+    ranges = []
+    for sign in np.unique(np.sign(p.where[mask])).tolist():
+        ends = (
+            np.fmin(np.fmax(sign * fmt.least, low), high),
+            sign * abs(p.where[mask & (p.where * sign > 0)]).max(),
+        )
+        ranges.append(AffectedRange.of(*map(float, sorted(ends))))
+
+    found = Finding("cancellation", "warning", "It loses the digits of its input")
+    return [
+        evidence.shown(found, why, ranges, p[int(np.where(mask, abs(p.gap), -1).argmax())])
+    ], mask
 
 
 def _slopes(p: JudgedPoints) -> list[NDArray[np.intp]]:

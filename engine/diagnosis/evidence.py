@@ -83,9 +83,12 @@ class Evidence:
         lost = (p.y == 0) & (
             abs(p.r) > min(self.noise, 2 ** (self.out.precision - 2)) * self.out.least
         )
+        large = abs(p.scaled) > self.noise
         for root in self.function.shape.roots[:_MANY] if self.function.form.own == 1 else ():
             lost &= abs(p.where - root) > abs(root) / 4
-        return np.asarray(np.isfinite(p.error) & ((abs(p.scaled) > self.noise) | lost))
+            # The condition number is undefined at a root itself, and huge beside it.
+            large &= (p.where != root) | (abs(p.gap) > self.noise * 2.0**-self.out.precision)
+        return np.asarray(np.isfinite(p.error) & (large | lost))
 
     def near_underflow(self, p: JudgedPoints) -> Mask:
         """Subnormal inputs, and results so small that an intermediate may be subnormal."""

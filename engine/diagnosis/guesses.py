@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ulpwatch.engine.judging.points import JudgedPoints
 from ulpwatch.reference import functions
 from ulpwatch.reference.definition import Definition, Lead
 from ulpwatch.reference.errors import UsageError
@@ -76,8 +77,8 @@ def arrangements(function: Function) -> Iterator[Arrangement]:
                 yield Arrangement(function.in_form(form), rows)
 
 
-def fitted(function: Function, inputs: Inputs, y: Floats) -> Iterator[Function]:
-    """Each base function that has parameters, with short decimals that give about these values."""
+def fitted(function: Function, points: JudgedPoints, precision: int) -> Iterator[Function]:
+    """Each base function that has parameters, with short decimals that give about these outputs."""
     for name in sorted(functions.BASES, key=lambda name: name != function.base):
         given = {k: v for k, v in functions.BASES[name].defaults.items() if k != "threshold"}
         given |= dict(function.parameters) if name == function.base else {}
@@ -85,7 +86,8 @@ def fitted(function: Function, inputs: Inputs, y: Floats) -> Iterator[Function]:
         for parameter in (
             [key for key in given if key != "threshold"] if function.form.own == 1 else ()
         ):
-            given = _solved(function, name, given, parameter, inputs, y)
+            given = _solved(function, name, given, parameter, points, precision)
+
         if given != start:
             yield _with(function, name, given)
 
@@ -102,10 +104,12 @@ def _solved(
     base: str,
     given: dict[str, Fraction | None],
     parameter: str,
-    inputs: Inputs,
-    y: Floats,
+    points: JudgedPoints,
+    precision: int,
 ) -> dict[str, Fraction | None]:
     """The parameters with one of them set to fit the first or the last point, if that helps."""
+    inputs, y = points.inputs, points.v + points.gap
+    rounding = len(y) * 2.0**-precision
 
     def misses(value: Fraction | None, at: slice) -> Floats:
         with suppress(UsageError):
@@ -129,7 +133,8 @@ def _solved(
     if not found:
         return given
     scores = {value: worst(value) for value in (given[parameter], *found)}
-    enough = 2 * min(scores.values())
+    enough = 1.25 * min(scores.values()) + rounding
+
     shortest = min(
         (v for v in scores if scores[v] <= enough), key=lambda v: len(str(float(v or 0)))
     )

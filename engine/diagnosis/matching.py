@@ -68,9 +68,11 @@ def _likely(evidence: Evidence, few: JudgedPoints) -> list[Function]:
             shares[other] = _share_left(y - guesses.values(other, few.inputs), few)
     fitting = {other: share for other, share in shares.items() if share < 1 / _NEARER}
     best = min(fitting.values(), default=1.0)
-    floor = _share_left(np.ldexp(1.0, few.ulp_exponent), few)  # what rounding leaves
+    floor = _share_left(y * 2.0 ** (1 - evidence.out.precision), few)  # what rounding leaves
     if best > floor and evidence.beyond_noise(few).any():
-        for other in guesses.fitted(evidence.function, few.inputs, y):
+        p = evidence.points
+        some = p[spread(_usual(p, evidence.beyond_noise(p)), _FEW)]
+        for other in guesses.fitted(evidence.function, some, evidence.out.precision):
             share = _share_left(y - guesses.values(other, few.inputs), few, 0.8)
             fitting |= {other: share} if share < min(best / _NEARER, max(2 * floor, 2**-10)) else {}
     return sorted(fitting, key=lambda other: max(fitting[other], floor))[:_MOST_TRIED]
@@ -133,6 +135,10 @@ def _function(evidence: Evidence, other: Function) -> Match | None:
     decisive = _usual(p, apart)
     nearer = abs(q.gap) * _NEARER < abs(p.gap)
     if np.count_nonzero(nearer & decisive) < max(_MOST * np.count_nonzero(decisive), _FEW):
+        return None
+    # Where it keeps to the audited function in part, it has a cutoff, and is no other function.
+    faithful = decisive & (abs(p.gap) * _NEARER < abs(q.gap)) & (abs(p.error) <= PLAIN)
+    if np.count_nonzero(faithful) > max(np.count_nonzero(decisive) / 32, _FEW):
         return None
     gap, own_error = (float(np.nanmax(abs(each[decisive]))) for each in (p.gap - q.gap, q.gap))
     why = (

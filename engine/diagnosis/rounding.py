@@ -122,21 +122,20 @@ def _ways(evidence: Evidence) -> Iterator[TwoRoundings]:
             yield TwoRoundings(whole, through, partial(product, true, through, f"F{numbers}r"))
             both = f"{name}, as is the product,"
             yield TwoRoundings(both, through, partial(product, true, through, f"Fr{numbers}r"))
+    last = "r" if out.precision < fmt.precision else ""  # a result is then cast from its dtype
     if form.factors == 2:
-        yield TwoRoundings("x2 x3", fmt, partial(product, true, fmt, "01rF"))
+        yield TwoRoundings("x2 x3", fmt, partial(product, true, fmt, f"01rF{last}"))
         for a, b in permutations(numbers):
-            words = f"{name} {names[int(a)]}"
-            yield TwoRoundings(words, fmt, partial(product, true, fmt, f"F{a}r{b}"))
-            yield TwoRoundings(
-                f"each of {name} and {words}", fmt, partial(product, true, fmt, f"Fr{a}r{b}")
-            )
+            words, both = f"{name} {names[int(a)]}", f"each of {name} and {name} {names[int(a)]}"
+            yield TwoRoundings(words, fmt, partial(product, true, fmt, f"F{a}r{b}{last}"))
+            yield TwoRoundings(both, fmt, partial(product, true, fmt, f"Fr{a}r{b}{last}"))
     if form.factors and can_call:
         yield TwoRoundings(name, fmt, partial(product, own, fmt, f"Fr{numbers}"))
         for a, b in permutations(numbers) if form.factors == 2 else ():
             words = f"each of {name} and {name} {names[int(a)]}"
             yield TwoRoundings(words, fmt, partial(product, own, fmt, f"Fr{a}r{b}"))
     if form.ordered and fmt.bits < 32 and not form.is_gradient:
-        yield TwoRoundings(f"the gate, {name} / x,", fmt, rounded_gate)
+        yield TwoRoundings(f"the factor {name} / x", fmt, rounded_gate)
 
 
 def biased(evidence: Evidence) -> list[Finding]:
@@ -196,6 +195,7 @@ def _shown(
     """With a plain witness from the masked points, and a range for each sign of x."""
     every = evidence.points
     where = np.append(p.where[mask], every.where[alike & _is_misrounded(every)])
+    where = where[np.isfinite(where)]
     sides = (where[where < 0], where[where >= 0])
     ranges = [AffectedRange.of(float(each.min()), float(each.max())) for each in sides if len(each)]
     shown = p[mask]

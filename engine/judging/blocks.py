@@ -30,6 +30,7 @@ LARGEST, SMALLEST = 16384, 32
 _FINE = 2.0**-40
 """In ULP. A block this exact names its worst input itself. Where the errors are level, as for
 softplus near 0, every input would otherwise be a candidate for the table."""
+_CLASSES, _NOT_FINITE = 16, 0xFF00  # of outputs: by sign, by being out of range, and by rank
 _MEASURED = np.dtype([("start", "i8"), ("size", "i8"), ("least", "f8"), ("most", "f8")])
 
 
@@ -48,6 +49,10 @@ class Scratch(NamedTuple):
     ramp: Floats  # u for a block of the largest size; a smaller block takes the middle of it
     work: Floats
     errors: Floats
+    sizes: Singles  # the same, where few digits will do
+    classes: NDArray[np.uint8]  # of each output of a block
+    finite_ramp: Floats  # the finite outputs of a block that has others too, and their places
+    finite_y: Singles
     measured: NDArray[np.void]  # each measured block, with bounds on its largest error
     leftover: NDArray[np.int64]  # indices for the judge
 
@@ -57,6 +62,10 @@ def scratch_for(length: int) -> Scratch:
         np.arange((1 - LARGEST) / 2, LARGEST / 2, dtype=np.float64),
         np.empty(blocks.SCRATCH),
         np.empty(LARGEST),
+        np.empty(LARGEST, np.float32),
+        np.empty(LARGEST, np.uint8),
+        np.empty(LARGEST),
+        np.empty(LARGEST, np.float32),
         np.empty(length // SMALLEST, _MEASURED),
         np.empty(length, np.int64),
     )
@@ -201,42 +210,51 @@ def _reduce(
     uniform = kind == _kind(y_high, 0.0)
     uniform &= (y_low < bounds.low) == (y_high < bounds.low)
     uniform &= (y_low > bounds.high) == (y_high > bounds.high)
-    finite = math.isfinite(y_low) if uniform else _all_finite(y)
-    if not (uniform or finite):
-        return refused
+
     block, ramp = _fit(context, scratch, first, size)
     r, normal = block.inner, bounds.least_normal
     if not block.usable or _kind(r, normal) != _kind(block.outer, normal):
         return refused
 
     row, peak = tally[number], -1.0
-    if finite and math.isfinite(r):
-        peak, total, scaled, surely, maybe = _measure(block, ramp, y, y_low == y_high)
+    present = 0 if uniform else _classify_outputs(bounds, y, scratch.classes)
+    finite = y[:0] if uniform and not math.isfinite(y_low) else y
+
+    if present & _NOT_FINITE:
+        count = _gather_finite(ramp, y, scratch.finite_ramp, scratch.finite_y)
+        finite, ramp = scratch.finite_y[:count], scratch.finite_ramp[:count]
+    if not math.isfinite(r):
+        row["misrounded"] += size * judge.differs(y_low, r) if uniform else _differing(y, r)
+    elif len(finite):
+        peak, total, scaled, surely, maybe = _measure(block, ramp, finite, y_low == y_high)
         if surely != maybe:
             if not block.grains:
                 return refused
-            surely += _odd_ties(block, ramp, y)
+            surely += _odd_ties(block, ramp, finite)
         peak = size_of(block, peak)
-        row["measured"] += size
-        row["misrounded"] += surely
+        row["measured"] += len(finite)
+        row["misrounded"] += surely + size - len(finite)
         row["sum_ulp"] += total * SUM_SCALE
         row["max_abs"] = max(row["max_abs"], peak * two_to(block.ulp_exponent))
         row["max_scaled"] = max(row["max_scaled"], scaled)
-        _sort_errors(row, block, ramp, y, scratch.errors, peak, surely)
+        _sort_errors(row, block, ramp, finite, scratch.sizes, peak, surely)
         if surely:
             miss = _miss(block, context.fmt, peak, abs(y_low) if uniform else 0.0)
             judge.note_miss(row, miss, min(abs(block.inner), abs(block.outer)))
-    elif judge.differs(y_low, r):
+    else:
         row["misrounded"] += size
     row["inputs"] += size
 
-    # One output stands for a uniform block; the last one widens the faults' range.
-    for i in range(1 if uniform else size):
-        mask = judge.classify(bounds, low, _at(y, i), r)
-        if mask:
-            _note_faults(row, mask, size if uniform else 1, first + i, _at(y, i))
-            if uniform:
-                _note_faults(row, mask, 0, first + size - 1, _at(y, size - 1))
+    # The first output of each class stands for all of it, and the last widens the faults' range.
+    for each in range(1 if uniform else _CLASSES):
+        if uniform or present >> each & 1:
+            start, end, count = (
+                (0, size - 1, size) if uniform else _extent(scratch.classes[:size], each)
+            )
+            mask = judge.classify(bounds, low, _at(y, start), r)
+            if mask:
+                _note_faults(row, mask, count, first + start, _at(y, start))
+                _note_faults(row, mask, 0, first + end, _at(y, end))
     if y[0] * direction < y_before * direction:
         _note_faults(row, judge.NON_MONOTONIC, 1, first, _at(y, 0))
     if reversals:
@@ -257,22 +275,23 @@ def _odd_ties(block: Block, ramp: Floats, y: Singles) -> int:
 
 @jit
 def _sort_errors(
-    row: Any, block: Block, ramp: Floats, y: Singles, sizes: Floats, peak: float, wrong: int
+    row: Any, block: Block, ramp: Floats, y: Singles, sizes: Singles, peak: float, wrong: int
 ) -> None:
     """Add a block to the histogram. It is read again only if it has an error above 1 ULP."""
     counts, per_ulp = row["histogram"], two_to(-block.ulp_exponent)
     counts[0] += len(y) - wrong
     if peak > BUCKETS[1]:
         for i in range(len(y)):
-            sizes[i] = size_of(block, error_at(block, False, per_ulp, ramp[i], y[i]))
+            sizes[i] = abs(error_at(block, False, per_ulp, ramp[i], y[i]))
 
     for bucket in range(1, len(BUCKETS)):
-        above, bound = 0, BUCKETS[bucket]
+        above, bound = np.int32(0), np.float32(BUCKETS[bucket])
         if peak > bound:
             for i in range(len(y)):
-                above += sizes[i] > bound
+                above = np.int32(above + (sizes[i] > bound))
+
         counts[bucket] += wrong - above
-        wrong = above
+        wrong = int(above)
     counts[len(BUCKETS)] += wrong
 
 
@@ -286,11 +305,46 @@ def _miss(block: Block, fmt: CompiledFormat, peak: float, least_output: float) -
 
 
 @jit
-def _all_finite(y: Singles) -> bool:
-    finite = 0
+def _classify_outputs(bounds: FaultBounds, y: Singles, classes: NDArray[np.uint8]) -> int:
+    """Number each output by all that its faults depend on. Gives a bit for each number met."""
+    bits, low, high = y.view(np.int32), np.float32(bounds.low), np.float32(bounds.high)
+    present = np.uint32(0)
     for i in range(len(y)):
-        finite += abs(y[i]) < np.float32(np.inf)
-    return finite == len(y)
+        size = np.int32(bits[i] & 0x7FFFFFFF)
+        rank = np.int32((size != 0) + (size >= 0x7F800000) + (size > 0x7F800000))
+        number = np.uint32(4 * rank + 2 * ((y[i] < low) | (y[i] > high)) + (bits[i] < 0))
+        classes[i], present = number, np.uint32(present | np.uint32(1) << number)
+    return int(present)
+
+
+@jit
+def _extent(classes: NDArray[np.uint8], wanted: int) -> tuple[int, int, int]:
+    """The first and the last place of a class that is present, and how often it occurs."""
+    start, end, count, number = 0, len(classes) - 1, np.int16(0), np.uint8(wanted)
+    for i in range(len(classes)):
+        count = np.int16(count + (classes[i] == number))
+    while classes[start] != number:
+        start += 1
+    while classes[end] != number:
+        end -= 1
+    return start, end, int(count)
+
+
+@jit
+def _gather_finite(ramp: Floats, y: Singles, kept_ramp: Floats, kept_y: Singles) -> int:
+    count = 0
+    for i in range(len(y)):
+        kept_ramp[np.uint64(count)], kept_y[np.uint64(count)] = ramp[i], y[i]
+        count += abs(y[i]) < np.float32(np.inf)
+    return count
+
+
+@jit
+def _differing(y: Singles, r: float) -> int:
+    count = 0
+    for i in range(len(y)):
+        count += judge.differs(_at(y, i), r)
+    return count
 
 
 @jit
@@ -335,7 +389,8 @@ def _revisit(
     fine, peak = block.error_bound <= _FINE or block.grains != 0, 0.0
     error_bound = 0.0 if fine else block.error_bound
     for i in range(len(y)):
-        reach[i] = size_of(block, error_at(block, False, per_ulp, ramp[i], y[i])) + error_bound
+        size = size_of(block, error_at(block, False, per_ulp, ramp[i], y[i])) + error_bound
+        reach[i] = size if size < math.inf else -1.0
         peak = running_max(peak, reach[i])
     threshold = peak if fine else threshold
     for k in range(len(y)):

@@ -58,8 +58,14 @@ class UserDefinition(Definition):
     def lenient(self) -> Definition:
         return self if self.is_lenient else replace(self, is_lenient=True)
 
-    def given(self, *others: float) -> Definition:
-        return _given(self, tuple(each.hex() for each in others)) if others else self
+    def given(self, x: float, *others: float) -> Definition:
+        """Where another input is a zero, a zero result takes the sign of the values beside it."""
+        zero = 0.0
+        if 0 in others:
+            near, *beside = (each or math.copysign(2.0**-64, each) for each in (x, *others))
+            at = mp.mpf(min(max(near, -(2.0**64)), 2.0**64))
+            zero = -0.0 if self.given(x, *beside).lenient.beyond(Lead(), at, 32, 64) < 0 else 0.0
+        return _given(self, *(each.hex() for each in (zero, *others))) if others else self
 
     @cached_property
     def _formula(self) -> Formula:
@@ -114,8 +120,9 @@ class UserDefinition(Definition):
 
 
 @lru_cache(maxsize=4096)
-def _given(definition: UserDefinition, others: tuple[str, ...]) -> Definition:
-    return replace(definition, others=tuple(map(float.fromhex, others)), cuts=())
+def _given(definition: UserDefinition, *spelt: str) -> Definition:
+    zero, *others = map(float.fromhex, spelt)
+    return replace(definition, others=tuple(others), zero=zero, cuts=())
 
 
 def checked(name: str, formula: Callable[..., Any]) -> Callable[..., Real]:

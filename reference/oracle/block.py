@@ -58,7 +58,11 @@ def error_at(block: Block, straight: bool, per_ulp: float, u: float, y: float) -
 @jit
 def size_of(block: Block, error: float) -> float:
     """|error|, less its noise where the true value is exact, so that equal errors are equal."""
-    return np.rint(abs(error) * block.grains) / block.grains if block.grains else abs(error)
+    size = abs(error)
+    if not block.grains:
+        return size
+    near = np.rint(size * block.grains) / block.grains
+    return near if abs(near - size) <= block.error_bound + 2.0**-44 else size
 
 
 @jit
@@ -66,7 +70,8 @@ def _grains(piece: Any, step: float, ulp_exponent: int) -> float:
     """A whole number by which the lead, in ULP, is whole for all inputs that are `step` apart."""
     finest = 1
     for k in range(3):
-        if (term := piece["lead"][k]) != 0:
+        term = piece["lead"][k]
+        if term != 0:
             digits = bits_of(term) | 1 << 52
             last_bit = binade(term) - 52 + binade(float(digits & -digits))
             finest = max(finest, ulp_exponent - last_bit - k * binade(step))

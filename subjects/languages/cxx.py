@@ -122,14 +122,14 @@ def _first_that_compiles(
         raise UnsupportedError(f"This compiler has no {min(lacking)} type.")
 
     errors: list[CompileError] = []
-    declared = on_arrays = refusal = None
+    declared = second_best = refusal = None
     for code, address in _attempts(dialect, spec, function):
         try:
             code = calling.generated(_preamble(dialect, fmt, function.output(fmt)) + code, function)
             built, codes = dialect.build(code, address and address.replace("$", PREFIX))
         except CompileError as error:
             # An error inside the user's template shows that this was the way to call it.
-            if not _first_error(error).startswith((WRAPPER, "__nv_name_map")):
+            if not (second_best or _first_error(error).startswith((WRAPPER, "__nv_name_map"))):
                 raise
             errors.append(error)
             continue
@@ -143,15 +143,20 @@ def _first_that_compiles(
             continue
 
         if address is None:
-            return built, calling.looped(spec, function, fmt, parameters[0].dtype)
+            found = built, calling.looped(spec, function, fmt, parameters[0].dtype)
+            if not function.out or parameters[0].dtype == function.out.name:
+                return found
+            second_best = second_best or found
+            continue
+
         if any(parameter.kind == "pointer" for parameter in parameters):
-            on_arrays = on_arrays or (built, Callee(spec, parameters))
+            second_best = second_best or (built, Callee(spec, parameters))
             if not function.out or _reads_and_writes(parameters, codes, spec, function, fmt):
                 return built, Callee(spec, parameters)
         else:
             declared = declared or parameters
-    if on_arrays:
-        return on_arrays
+    if second_best:
+        return second_best
     if refusal:
         raise refusal
     if declared:
@@ -216,7 +221,7 @@ def _attempts(
             for mix in product(("class", "auto"), repeat=count)
         )
 
-    # With two types, each order is tried. The wrong one takes other arrays, and is passed over.
+    # With two types, each order is tried. One that gives other types is passed over.
     lists = ("", "<$T>", "<$T, $Y>", "<$Y, $T>", "<$Y>") if function.out else ("", "<$T>")
     for name in (spec.name + each for each in (lists[:1] if spec.name.endswith(">") else lists)):
         parts = re.fullmatch(r"(?:(.*)::)?(\w+)(<.*>)?", name)

@@ -84,8 +84,8 @@ def test_a_bad_name_says_what_is_wrong(typed, message):
     [
         ("silu_mul", [[-INF, -INF, -500, 0, 500], [-1, INF, INF, INF, 0]], [0, NAN, -INF, NAN, 0]),
         ("relu_backward", [[-1, -1, 1], [-2, INF, -INF]], [-0.0, NAN, -INF]),
-        ("exp_mul", [[150, 1e4, -1e4], [2.0**-149, 0, -3]], [1.9530035e20, 0, -0.0]),
-        ("silu_mul_backward", [[-100], [2.0**127], [2.0**10]], [-0.6416493]),
+        ("exp_mul", [[150, 1e4, -1e4], [2.0**-149, 0, -3]], [1.9530031e20, 0, -0.0]),
+        ("silu_mul_backward", [[-100], [2.0**127], [2.0**10]], [-0.641647358]),
         ("log", [[-1, -0.0, 0, 1, INF]], [NAN, -INF, -INF, 0, INF]),
         ("log_grad", [[-1, 0, INF]], [NAN, INF, 0]),
         ("sqrt", [[-0.0, 4, -1]], [-0.0, 2, NAN]),

@@ -118,7 +118,7 @@ def test_a_products_fault_is_named(subject, function, dtype, kind):
     ("subject", "function", "dtype", "out", "words"),
     [
         (lambda x, x2: exactly("gelu")(x + x2), "add_gelu", "bf16", None, "x + x2 is rounded"),
-        (lambda x: x * exactly("sigmoid")(x), "silu", "f16", None, "the gate"),
+        (lambda x: x * exactly("sigmoid")(x), "silu", "f16", None, "the factor silu(x) / x"),
         (lambda x: exactly("identity", out="e4m3")(silu(x)), "silu", "bf16", "e4m3", "to bfloat16"),
         (
             lambda x, a, b: exactly("silu_backward")(x, a * b),
@@ -134,6 +134,21 @@ def test_the_rounded_intermediate_is_named(subject, function, dtype, out, words)
     found = findings(subject, function, dtype, out_dtype=out)
     assert words in found["double_rounding"].message
     assert grave(found) <= {"double_rounding", "overflow", "special_values"}
+
+
+@pytest.mark.parametrize(
+    ("subject", "function", "dtype"),
+    [
+        (lambda x: x - np.tanh(x), "tanhshrink", "f32"),
+        (lambda x: special.erfinv(2 * x - 1) * 2**0.5, "ndtri", "f32"),
+        (lambda x: special.erfinv(2 * x - 1) * 2**0.5, "ndtri", "f64"),
+        (in_float32(lambda x: special.erfinv((1 - x).astype("f2").astype("f4"))), "erfcinv", "f16"),
+    ],
+)
+def test_cancellation_is_one_finding(subject, function, dtype):
+    assert grave(findings(subject, function, dtype)) - {"overflow", "special_values"} == {
+        "cancellation"
+    }
 
 
 def cast_adding(bias, x):

@@ -28,8 +28,8 @@ def inputs(name, dtype, sweep="standard", interval=None):
         ("erfinv", "float64", "3abd172d5487c798"),
         ("gelu_grad", "float64", "0f91e311eb152e87"),
         ("add_gelu", "bfloat16", "0e8a540626fb0447"),
-        ("swiglu", "bfloat16", "D1"),
-        ("swiglu_backward", "float32", "D2"),
+        ("swiglu", "bfloat16", "49ea0a90f5f22fac"),
+        ("swiglu_backward", "float32", "578929e8ce20d96e"),
     ],
 )
 def test_the_standard_inputs_do_not_move(name, dtype, digest):

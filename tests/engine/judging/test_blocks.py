@@ -90,7 +90,7 @@ def test_blocks_judge_a_narrower_output(name, out):
         assert_same(*both_ways(name, spans, subject, FORMATS[out]))
 
 
-@pytest.mark.parametrize(("name", "x"), [("hardsigmoid", -1), ("relu2", 1.5), ("leaky_relu", -3)])
+@pytest.mark.parametrize(("name", "x"), [("hardsigmoid", 0.7), ("relu2", 1.25), ("leaky_relu", -3)])
 def test_exact_ties_go_to_even_and_equal_errors_to_the_lowest_bits(name, x):
     spans = [InputRun(int(F32.ordinals(np.array([float(x)]))[0]) // 2**16 * 2**16 + 2**16, 2**16)]
     fast, slow = both_ways(name, spans, lambda x: rounded(name, "f32", x))

@@ -13,7 +13,8 @@ __global__ void mixed(const In* x, const In* up, const In* dy, Out* dx, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) dx[i] = Out(scalar(x[i], up[i], dy[i]));
 }
-template <class Out, class In> __device__ Out turned(In x, In up, In dy) { return Out(scalar(x, up, dy)); }
+template <class Out, class In>
+__device__ Out turned(In x, In up, In dy) { return Out(scalar(x, up, dy)); }
 __global__ void narrowing(__nv_fp8_e4m3* y, const __nv_bfloat16* x, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) y[i] = __nv_fp8_e4m3(x[i]);
