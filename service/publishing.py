@@ -22,7 +22,8 @@ from ulpwatch.reports.links import Served
 from ulpwatch.reports.views import Views
 from ulpwatch.service.submissions import MOST_CASES
 
-_ROWS_A_CASE, _MOST_UNPACKED = 2048, 2**28  # the second in bytes, for a table
+_ROWS_A_CASE, _ADDED_IN_FORMAT_2 = ("out_dtype", "x3", "worst_x3")  # columns
+_MOST_UNPACKED = 2048, 2**28  # the second in bytes, for a table
 
 
 class PublishedRun(BaseModel):
@@ -96,9 +97,11 @@ def _tables(published: PublishedRun) -> dict[str, pd.DataFrame]:
 
 def _table(name: str, content: bytes, blank: pd.DataFrame, most_rows: int) -> pd.DataFrame:
     """Text stays a dictionary until its size is known, as one long string can fill every row."""
-    too_large, columns = UsageError(f"Its table {name} is too large."), list(blank)
-    text = list(blank.select_dtypes(exclude="number"))
+    too_large = UsageError(f"Its table {name} is too large.")
     limits = {"thrift_string_size_limit": 2**20, "thrift_container_size_limit": 2**10}
+    held = pq.ParquetFile(pa.BufferReader(content), **limits).schema_arrow.names
+    columns = [each for each in blank if each in held or each not in _ADDED_IN_FORMAT_2]
+    text = list(blank[columns].select_dtypes(exclude="number"))
     file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=text, **limits)
     groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
     chunks = (group.column(k) for group in groups for k in range(group.num_columns))
@@ -120,7 +123,7 @@ def _table(name: str, content: bytes, blank: pd.DataFrame, most_rows: int) -> pd
     if not batches:
         return blank
     frame: pd.DataFrame = pa.Table.from_batches(batches).to_pandas(ignore_metadata=True)
-    return frame[columns].astype(blank.dtypes)
+    return frame.reindex(columns=blank.columns).astype(blank.dtypes)
 
 
 def _check_whole(run: Run) -> None:

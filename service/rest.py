@@ -13,6 +13,7 @@ from ulpwatch.engine.gate import compare
 from ulpwatch.engine.gate.verdict import Verdict
 from ulpwatch.engine.model.result import RunDocument, RunHead
 from ulpwatch.engine.storage.store import Store
+from ulpwatch.reference import functions
 from ulpwatch.reports import spreadsheet
 from ulpwatch.reports.links import PARQUET
 from ulpwatch.service import publishing
@@ -90,6 +91,11 @@ def router(store: Store, queue: Queue, settings: ServiceSettings) -> APIRouter:
                 break
             await asyncio.sleep(0.05)
         return state
+
+    @api.get("/functions", tags=["jobs"])
+    def list_functions() -> dict[str, Any]:
+        """The base functions with their parameters, the forms of each, and other spellings."""
+        return functions.catalogue()
 
     @api.get("/runs", tags=["runs"])
     def list_runs(

@@ -2,12 +2,14 @@
 
 import hashlib
 import math
+import re
 import subprocess
 
 import pytest
 
-from tests.helpers import ROOT, cli, strict_json
+from tests.helpers import ROOT, audited, cli, strict_json
 from ulpwatch.engine.gate import suite
+from ulpwatch.reference import formats, functions
 from ulpwatch.reference.errors import UsageError
 
 
@@ -107,3 +109,40 @@ def test_a_mistake_in_a_suite_has_its_place(tmp_path, text, message):
     (tmp_path / "a.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
         suite.load(tmp_path / "a.toml")
+
+
+def direct(library, function, dtype, x):
+    """The library's own value, with nothing of ours in between."""
+    import jax
+    import torch
+
+    base = function.removesuffix("_grad")
+    if library == "jax":
+        forward = getattr(jax.nn, {"gelu_tanh": "gelu", "hardswish": "hard_swish"}.get(base, base))
+        operator = jax.vmap(jax.grad(forward)) if base != function else forward
+        return float(jax.jit(operator)(jax.numpy.full(4096, x, dtype))[0])
+    given = torch.full((4096,), x, dtype=getattr(torch, dtype), requires_grad=True)
+    options = {"approximate": "tanh"} if base == "gelu_tanh" else {}
+    y = getattr(torch.nn.functional, base.removesuffix("_tanh") or base)(given, **options)
+    return (torch.autograd.grad(y.sum(), given)[0] if base != function else y)[0].item()
+
+
+@pytest.mark.slow
+def test_the_table_of_findings_in_torch_and_jax():
+    text = (ROOT / "docs" / "examples.md").read_text()
+    rows = re.findall(
+        r"(?m)^\| `(\w+)` \| `(\w+)`, (\w+) \| (.*?) \| (.*?) \| (.*?) \| (.*?) \|$", text
+    )
+    assert len(rows) == 8
+    for kind, function, dtype, libraries, *figures in rows:
+        x, gives, true = map(float, figures)
+        value = functions.lookup(function).exact(formats.lookup("f64"), [x]).rounded
+        assert value == pytest.approx(true, rel=1e-3)
+        for library in libraries.lower().split(", "):
+            assert direct(library, function, dtype, x) == pytest.approx(
+                gives, rel=1e-3, nan_ok=True
+            )
+            found = {
+                each.kind: each for each in audited(library, function, dtype, advise=False).findings
+            }
+            assert any(each.ends[0] <= x <= each.ends[1] for each in found[kind].ranges)
