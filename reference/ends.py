@@ -28,7 +28,7 @@ _STEPS = (64, 192, 576)  # a point is approached from 2^-64 away, then 2^-192, a
 _BITS = 256
 
 
-class Value(NamedTuple):
+class SplitValue(NamedTuple):
     """lead + remainder. A zero, an infinity or a NaN is a float in place of the remainder."""
 
     lead: Fraction
@@ -81,16 +81,16 @@ def hidden(definition: Definition, lead: Lead, x: Real) -> Real:
 
 
 @lru_cache(maxsize=4096)
-def special(definition: Definition, x: Real, sign: float) -> tuple[Value, ...]:
+def special(definition: Definition, x: Real, sign: float) -> tuple[SplitValue, ...]:
     """The value where the formula does not give it, or else nothing. A kink has two values.
 
     `sign` is that of x, which mpmath does not keep for a zero.
     """
     (low, high), side = definition.domain, int(sign)
     if not low <= x <= high:
-        return (Value(Fraction(0), math.nan),)
+        return (SplitValue(Fraction(0), math.nan),)
     if x == 0 and side < 0 and definition.at_minus_zero is not None:
-        return (Value(Fraction(0), definition.at_minus_zero),)
+        return (SplitValue(Fraction(0), definition.at_minus_zero),)
     if x in (low, high):
         return (limit(definition, float(x), 1 if x == low else -1),)
     is_cut = x == 0 or fraction(x) in definition.cuts
@@ -107,7 +107,7 @@ def special(definition: Definition, x: Real, sign: float) -> tuple[Value, ...]:
         return (_value(there),)
     beside = limit(definition, 0.0, side)
     beside = limit(definition, 0.0, -side) if mp.isnan(beside.total) else beside
-    return (Value(Fraction(0), math.copysign(0, float(beside))) if there == 0 else beside,)
+    return (SplitValue(Fraction(0), math.copysign(0, float(beside))) if there == 0 else beside,)
 
 
 def _may_be_kink(definition: Definition, x: Real) -> bool:
@@ -119,11 +119,11 @@ def _may_be_kink(definition: Definition, x: Real) -> bool:
     return bool(mp.isnan(a) != mp.isnan(b) or abs(a - b) > mp.ldexp(abs(a), -40))
 
 
-def _value(number: Real) -> Value:
+def _value(number: Real) -> SplitValue:
     if not mp.isfinite(number):
-        return Value(Fraction(0), float(number))
+        return SplitValue(Fraction(0), float(number))
     exact = rational(number)
-    return Value(Fraction(0), number) if exact is None else Value(exact, mp.zero)
+    return SplitValue(Fraction(0), number) if exact is None else SplitValue(exact, mp.zero)
 
 
 def _points(end: float, side: int) -> list[Real]:
@@ -135,14 +135,16 @@ def _points(end: float, side: int) -> list[Real]:
 
 @lru_cache(maxsize=4096)
 @cache.on_disk
-def limit(definition: Definition, end: float, side: int) -> Value:
+def limit(definition: Definition, end: float, side: int) -> SplitValue:
     """The limit at `end` from one side, or NaN if there is none. A zero has the values' sign."""
     points = _points(end, side)
     a, b, c = (definition.lenient.beyond(Lead(), x, _BITS) for x in points)
     with precision(_BITS):
         if c == 0:
             sign = hidden(definition, Lead(), points[-1]) if math.isinf(end) else 0
-            return Value(Fraction(0), math.copysign(0, mp.sign(sign)) if sign else definition.zero)
+            return SplitValue(
+                Fraction(0), math.copysign(0, mp.sign(sign)) if sign else definition.zero
+            )
         if mp.isinf(c) or abs(magnitude(c)) > DEEPEST:
             ratio = 2 if abs(c) > 1 else 0
         elif abs(c - b) <= mp.ldexp(abs(c), -60):
@@ -152,7 +154,7 @@ def limit(definition: Definition, end: float, side: int) -> Value:
             ratio = min(ratios) if min(ratios) > 1 else max(map(abs, ratios))
             ratio = mp.nan if ratio > 1 > min(ratios) else ratio
         size = math.inf if ratio > 1.1 else 0.0 if ratio < 0.9 else math.nan
-        return Value(Fraction(0), -size if c < 0 else size)
+        return SplitValue(Fraction(0), -size if c < 0 else size)
 
 
 @lru_cache(maxsize=4096)

@@ -25,7 +25,7 @@ from ulpwatch.reference.definition import (
     precision,
     real,
 )
-from ulpwatch.reference.ends import Value
+from ulpwatch.reference.ends import SplitValue
 from ulpwatch.reference.formats import Floats, Format, Ordinals
 
 ERROR_CAP = 1e300
@@ -65,7 +65,7 @@ class Call(NamedTuple):
             return mp.fadd(self.x, self.addend, exact=True)
 
     @property
-    def special(self) -> tuple[Value, ...]:
+    def special(self) -> tuple[SplitValue, ...]:
         return ends.special(self.definition, self.argument, math.copysign(1, self.x + self.addend))
 
 
@@ -88,11 +88,11 @@ def evaluate(call: Call, fmt: Format, with_lead: bool = False) -> tuple[Exact, .
             if apart
             else (Lead(), definition.beyond(Lead(), x, bits, depth))
         )
-        value = Value(lead.at(x), remainder)
+        value = SplitValue(lead.at(x), remainder)
         if not (value.lead or (remainder and mp.isfinite(remainder))):
             if not apart:
                 continue
-            value = Value(value.lead, float(remainder) or definition.zero)
+            value = SplitValue(value.lead, float(remainder) or definition.zero)
         found, is_decided = _placed(fmt, _times(value, call.factors), bits)
         if is_decided:
             break
@@ -112,25 +112,27 @@ def chosen(options: Sequence[Exact], fmt: Format, y: float | None) -> Exact:
     if y is None or len(options) == 1:
         return options[0]
     choice = int(choices(*(np.array(each) for each in (y, *(o.rounded for o in options)))))
-    itself = Value(Fraction(y), mp.zero) if y and math.isfinite(y) else Value(Fraction(0), y)
+    itself = (
+        SplitValue(Fraction(y), mp.zero) if y and math.isfinite(y) else SplitValue(Fraction(0), y)
+    )
     return options[choice] if choice < 2 else _placed(fmt, itself, _DECIDING)[0]
 
 
-def _times(value: Value, factors: Sequence[float]) -> Value:
+def _times(value: SplitValue, factors: Sequence[float]) -> SplitValue:
     """The exact product, with IEEE 754's rules for zeros, infinities and NaNs."""
     if not factors:
         return value
     if value.is_special or not all(0 < abs(factor) < math.inf for factor in factors):
         signs = (math.copysign(1, f) if 0 < abs(f) < math.inf else f for f in factors)
         own = value.remainder if value.is_special else float(mp.sign(value.total))
-        return Value(Fraction(0), math.prod(signs, start=own))
+        return SplitValue(Fraction(0), math.prod(signs, start=own))
     remainder = value.remainder
     for factor in factors:
         remainder = mp.fmul(remainder, factor, exact=True)
-    return Value(math.prod(map(Fraction, factors), start=value.lead), remainder)
+    return SplitValue(math.prod(map(Fraction, factors), start=value.lead), remainder)
 
 
-def _placed(fmt: Format, value: Value, bits: int) -> tuple[Exact, bool]:
+def _placed(fmt: Format, value: SplitValue, bits: int) -> tuple[Exact, bool]:
     """The value in the format, and whether so many bits of its remainder decide that.
 
     If they do not, it is taken to lie exactly on the midpoint or the edge that is in question.
@@ -184,9 +186,9 @@ def difference(definition: Definition, before: float, after: float) -> float:
     return 0.0 if mp.isnan(change) else float(mp.sign(change))
 
 
-def _value_at(definition: Definition, x: float) -> Value | None:
+def _value_at(definition: Definition, x: float) -> SplitValue | None:
     call = Call(definition, x)
     if values := call.special:
         return values[0] if len(values) == 1 else None
     lead, remainder = ends.split(definition, call.argument, 160)
-    return Value(lead.at(call.argument), remainder)
+    return SplitValue(lead.at(call.argument), remainder)

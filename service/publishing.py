@@ -22,8 +22,8 @@ from ulpwatch.reports.links import Served
 from ulpwatch.reports.views import Views
 from ulpwatch.service.submissions import MOST_CASES
 
-_ROWS_A_CASE, _ADDED_IN_FORMAT_2 = ("out_dtype", "x3", "worst_x3")  # columns
-_MOST_UNPACKED = 2048, 2**28  # the second in bytes, for a table
+_ADDED_IN_FORMAT_2 = ("out_dtype", "x3", "worst_x3")  # columns
+_ROWS_A_CASE, _MOST_UNPACKED = 2048, 2**28  # the second in bytes, for a table
 
 
 class PublishedRun(BaseModel):

@@ -45,6 +45,7 @@ def test_explain_shows_three_inputs_an_output_dtype_and_a_kink():
     assert all(words in text for words in ("(0, negative_slope=0.25)", "kink", "correctly rounded"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["npz", "csv"])
 def test_export_record_and_audit(tmp_path, suffix):
     case = ("-f", "swiglu_backward", "-d", "e4m3", "--out-dtype", "f16")
@@ -65,6 +66,7 @@ def test_export_record_and_audit(tmp_path, suffix):
     assert float.fromhex(result["worst"]["x3"]) == columns["x3"][at]
 
 
+@pytest.mark.slow
 def test_the_store_and_the_command_that_reproduces_a_finding():
     run = ulpwatch.audit("torch@cpu", "swiglu_backward", "bf16", out_dtype="e5m2", range="0.5:4")
     (result,) = ulpwatch.load_run(run.id).results
@@ -82,6 +84,7 @@ def test_a_callable_with_another_output_dtype_is_told_to_declare_it():
     assert (result.status, "--out-dtype" in result.reason) == ("error", True)
 
 
+@pytest.mark.slow
 def test_the_gate_keeps_output_dtypes_apart_and_sees_x3(tmp_path):
     (tmp_path / "ulpwatch.toml").write_text(
         '[[case]]\nsubject = "python:k.py:wide"\nfunction = "swiglu_backward"\ndtype = "e4m3"\n'

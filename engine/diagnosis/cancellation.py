@@ -32,9 +32,8 @@ def find(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding], Mask]:
             above = beyond_noise[slope] & (abs(p.gap[slope]) > _LEVEL * abs(p.gap[anchors[-1]]))
             above &= size > size[number]
             mask[slope] |= beyond_noise[slope] & (size < size[above].min(initial=np.inf))
-
-    if _fades(p[slope[unexplained[slope] & ~mask[slope]]]):
-        mask[slope] |= beyond_noise[slope]
+            if _fades(p[slope[unexplained[slope] & ~mask[slope]]]):
+                mask[slope] |= beyond_noise[slope]
     if not anchors:
         return _of_the_input(evidence, unexplained)
     at = int(max(anchors, key=lambda k: abs(p.gap[k])))

@@ -10,7 +10,7 @@ from mpmath import mp
 
 from ulpwatch.reference import ends, exact
 from ulpwatch.reference.definition import Definition, Lead, Real, fraction, real
-from ulpwatch.reference.ends import Value
+from ulpwatch.reference.ends import SplitValue
 from ulpwatch.reference.tables.builder import Piece
 from ulpwatch.reference.tables.pieces import UNFITTED
 
@@ -29,7 +29,7 @@ class Shape(NamedTuple):
 
 class _Seen(NamedTuple):
     x: Real
-    value: Value
+    value: SplitValue
     is_in_gap: bool = False  # nothing is known from the point before up to this one
 
 
@@ -83,14 +83,16 @@ def _has_no_limit(definition: Definition, seen: Sequence[_Seen], low: float, hig
 def _side(row: Sequence[Piece], side: int) -> list[_Seen]:
     found = []
     for piece, following in pairwise(row):
-        found += [_Seen(side * each.size, Value(each.base, each.remainder)) for each in piece.seen]
+        found += [
+            _Seen(side * each.size, SplitValue(each.base, each.remainder)) for each in piece.seen
+        ]
         end = min(following.start, 2.0**1023)
         if (
             piece.kind == UNFITTED
             and piece.start
             and end > piece.start * (1 + _NARROW) + 2.0**-1070
         ):
-            unknown = Value(Fraction(0), mp.nan)
+            unknown = SplitValue(Fraction(0), mp.nan)
             found += [_Seen(side * mp.mpf(x), unknown, True) for x in (piece.start, end)]
     found.sort(key=lambda each: abs(each.x))
     return [b for a, b in pairwise([None, *found]) if b and (not a or a.x != b.x or b.is_in_gap)]
@@ -106,12 +108,12 @@ def _direction(a: _Seen, b: _Seen) -> float:
     return float(mp.sign(change)) if abs(change) > noise or mp.isinf(change) else 0.0
 
 
-def _value(definition: Definition, x: Real) -> Value:
+def _value(definition: Definition, x: Real) -> SplitValue:
     lead, remainder = ends.split(definition, x, 128)
-    return Value(lead.at(x), remainder)
+    return SplitValue(lead.at(x), remainder)
 
 
-def _number(value: Value) -> Fraction | float:
+def _number(value: SplitValue) -> Fraction | float:
     if value.is_special or mp.isinf(value.remainder):
         return float(value.remainder)
     return value.lead + fraction(value.remainder)

@@ -141,10 +141,9 @@ def _checked_arrays(
     fits = all(dtype in (None, out if role == "y" else fmt.name) for role, dtype in arrays)
     if fits if stated else ({*data} <= {None, fmt.name, out} and (None in data or out in data)):
         return data
-    taken, wanted = (
-        sorted(filter(None, {*data})),
-        f"{fmt.name} to {out}" if function.out else fmt.name,
-    )
+    taken = sorted(filter(None, {*data}))
+    wanted = f"{fmt.name} to {out}" if function.out else fmt.name
+
     is_mixed = not function.out and fmt.name in data
     advice = " alone. If its output has another dtype, give --out-dtype." if is_mixed else "."
     raise UnsupportedError(f"{spec.name} takes {' and '.join(taken)}, not {wanted}{advice}")
@@ -163,11 +162,8 @@ def _confirm_order(kernel: Kernel, function: Function, fmt: Format) -> None:
             renamed = {form.arguments[row]: form.arguments[k] for k, row in enumerate(order)}
             other = ",".join(renamed.get(role, role) for role in roles)
             raise UnconfirmedError(
-                f"Its outputs follow {function.name} only with its inputs swapped. If its "
-                "parameters "
-                f"are meant as {other}, give --signature {other}. To audit it as "
-                f"{','.join(roles)}, "
-                "give that."
+                f"Its outputs follow {function.name} only with its inputs swapped. If that is "
+                f"meant, give --signature {other}, and else --signature {','.join(roles)}."
             )
 
 

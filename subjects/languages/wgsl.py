@@ -81,6 +81,13 @@ class _Shader:
         found = re.search(r"\b(?:(f32|vec\df)|f16|vec\dh)\b", self.expanded(kind))
         return None if found is None else "float32" if found[1] else "float16"
 
+    def converted(self, kind: str, out: Format) -> str:
+        """A scalar or vector type like `kind`, of another dtype."""
+        if out.name != "float32" and not (out.name == "float16" and re.search(_HALVES, self.code)):
+            raise UnsupportedError(f"This shader has no {out.name} type.")
+        vector = re.match(r"vec\d", self.expanded(kind))
+        return f"{vector[0]}<f{out.bits}>" if vector else f"f{out.bits}"
+
     def bindings(self, entry: str) -> list[_Binding]:
         """The buffers that the entry can reach, in their order."""
         starts = [found.start() for found in self.functions.values()] + [len(self.code)]
@@ -133,9 +140,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             for role, kind in zip(roles, kinds, strict=True)
         )
         element, arrays = kinds[roles.index("x")], [*function.arguments, "y"]
-        output = {"float32": "f32", "float16": "f16"}.get(function.output(fmt).name)
-        if output is None or (output == "f16" and not re.search(_HALVES, text)):
-            raise UnsupportedError(f"This shader has no {function.output(fmt).name} type.")
+        output = shader.converted(element, function.out) if function.out else element
         types = [*(element for _ in function.arguments), output]
         loop = "".join(map(_ARRAY.format, range(len(arrays)), arrays, types))
         loop += _LOOP.format(element=output, name=entry, arguments=", ".join(arguments))

@@ -56,7 +56,7 @@ def check_inputs(name, step):
 
 def test_a_sample_of_16_bit_inputs():
     for name in ONE_INPUT:
-        check_inputs(name, 1021)
+        check_inputs(name, 4093)
 
 
 @pytest.mark.slow

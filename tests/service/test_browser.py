@@ -66,11 +66,31 @@ def test_the_first_audit_appears_by_itself(page, store):
 
 
 @pytest.mark.slow
+def test_the_form_takes_forms_parameters_and_an_output_dtype(page, store):
+    with serving(store) as client:
+        page.goto(str(client.base_url))
+        for name in ("ulpwatch", "float32", "F", "F_mul_backward"):
+            page.get_by_role("checkbox", name=name, exact=True).click()
+        page.get_by_label("More functions").fill("softplus(beta=2, threshold=20), swiglu")
+        page.get_by_label("Output dtype").select_option("float8_e5m2")
+        page.get_by_label("Range").fill("1:2")
+        page.get_by_role("button", name="Start").click()
+        cells = page.locator(".matrix td a")
+        expect(cells).to_have_count(3, timeout=200_000)
+        names = ["gelu_mul_backward", "softplus(beta=2, threshold=20)", "silu_mul"]
+        expect(page.locator("th[scope=rowgroup]")).to_have_text(names)
+        cells.first.click()
+        expect(page.locator("h1")).to_have_text("torch gelu_mul_backward bfloat16 to float8_e5m2")
+        expect(page.get_by_text("F'(x) x2 x3, where F(x) is x Phi(x)")).to_be_visible()
+        assert len(peaks(page)) == 1
+
+
+@pytest.mark.slow
 def test_from_the_form_to_a_case_by_keyboard_and_with_a_token(page, store):
     with serving(store, token=TOKEN) as client:
         page.goto(str(client.base_url.copy_with(username="me", password=TOKEN)))
         expect(page.get_by_role("heading", name="No runs yet")).to_be_visible()
-        page.get_by_label("bfloat16").press("Space")
+        page.get_by_role("checkbox", name="bfloat16").press("Space")
         page.get_by_label("Commit label").fill("abc123")
         page.keyboard.press("Enter")
         expect(page.get_by_role("progressbar")).to_be_visible()

@@ -7,8 +7,10 @@ from base64 import b64encode
 import pandas as pd
 import pytest
 
+import ulpwatch
 from tests.engine.gate.test_gate import WORSE, Repository
-from tests.helpers import cli, copied, strict_json
+from tests.helpers import DATA, cli, copied, strict_json
+from tests.service.conftest import serving
 from ulpwatch.engine.storage.store import TABLES
 
 
@@ -98,3 +100,13 @@ def test_a_damaged_table_is_not_served(client, good_and_bad, damage):
     answer = client.get(address)
     shutil.rmtree(folder)
     assert (answer.status_code >= 400, "damaged" in answer.text) == (True, True)
+
+
+def test_a_run_of_the_first_release_is_taken(store):
+    shutil.copytree(DATA / "store-1", store.with_name("old"))
+    run = ulpwatch.load_run("latest", store.with_name("old"))
+    assert "out_dtype" not in run.regions
+    with serving(store) as client:
+        answer = client.post("/api/v1/runs", json=published(run))
+        assert answer.status_code == 201, answer.text
+        assert client.get(f"/runs/{run.id}/cases/0").status_code == 200

@@ -131,3 +131,16 @@ def test_another_site_cannot_drive_it(client, headers):
 def test_a_port_in_use(client):
     done = cli("serve", "--port", client.base_url.port)
     assert (done.returncode, "--port" in done.stderr) == (2, True)
+
+
+def test_a_job_takes_forms_parameters_and_an_output_dtype(client):
+    listed = client.get("/api/v1/functions").json()
+    assert (listed["aliases"]["swiglu"], len(listed["bases"])) == ("silu_mul", 43)
+    job = SMALL | {"subjects": ["numpy"], "functions": ["hardtanh_mul(0, 0.5)"], "out_dtype": "f16"}
+    (result,) = finished(client, job)
+    assert (result["function"], result["out_dtype"], result["misrounded"]) == (
+        "hardtanh_mul(min_val=0, max_val=0.5)",
+        "float16",
+        0,
+    )
+    assert all(client.get(page).status_code == 200 for page in ("/", "/trends", "/leaderboard"))

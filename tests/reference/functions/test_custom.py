@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ulpwatch
-from tests.helpers import cli, spelt, vectors
+from tests.helpers import cli, quick_or_slow, spelt, vectors
 from ulpwatch.engine.inputs import sweeps
 from ulpwatch.reference import functions, oracle, order, rounded
 from ulpwatch.reference.errors import UsageError
@@ -61,7 +61,9 @@ def file(tmp_path_factory):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
-@pytest.mark.parametrize("name", ["gelu", "erf", "silu", "softplus", "tanh", "ndtr", "erfc"])
+@pytest.mark.parametrize(
+    "name", quick_or_slow(["gelu", "erf", "silu", "softplus", "tanh", "ndtr", "erfc"])
+)
 def test_it_equals_the_built_in_definition(file, name, dtype):
     columns, fmt = vectors("points.csv")[name, dtype], FORMATS[dtype]
     with np.errstate(all="ignore"):
