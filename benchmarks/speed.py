@@ -206,7 +206,6 @@ def shares() -> Iterator[Figure]:
             yield Figure(what, peer / ours, ">=", 100)
         names = [function.name for function in functions.every(forms.PLAIN, forms.GRADIENT)]
         names = os.environ["NAMES"].split() if "NAMES" in os.environ else names
-
         found = dict(
             zip(names, own_shares(workers, names, "float32", "exhaustive", 15), strict=True)
         )

@@ -138,7 +138,6 @@ def cases_of(job: Job, specs: Sequence[Spec] | None = None) -> list[Case]:
     for spec, name, dtype in product(specs, job.functions, job.dtypes):
         fmt = formats.lookup(dtype)
         function = local.function(name).writing(formats.optional(job.out_dtype), fmt)
-
         case = Case(replace(spec, alias=local.name), function, fmt, job.sweep, local.range_text)
         if spec.kind == "file:":
             _check_recorded(spec, local)

@@ -45,7 +45,6 @@ def explain(
     """The true value and each subject's output at each point, with the probes in `probed`."""
     out = function.output(fmt)
     found = [Explanation(at, exact.evaluate(function.call(at), out, True), []) for at in points]
-
     queue = [
         (outcome := Outcome(Case(spec, function, fmt)), _answer(outcome, each, probed))
         for spec in specs

@@ -117,6 +117,15 @@ class Definition:
         """The same function, but NaN where its formula raises an error, for a survey."""
         return self
 
+    def plainly(self, x: Real) -> Real | None:
+        """The value at 0 or at an infinity, where the formula's own answer there is to stand."""
+        return None
+
+    @property
+    def spread(self) -> int:
+        """The bits by which a formula's further inputs may delay its limits."""
+        return 0
+
     def asymptote(self, x: Real) -> Asymptote | None:
         return self.left if x < 0 else self.right
 
@@ -176,8 +185,11 @@ def _difference(a: Real, b: Real, lost_bits: int = 0) -> Real:
     return mp.zero if is_noise else gap
 
 
-def slope_of(formula: Formula, avoided: tuple[Fraction, ...] = ()) -> Formula:
-    """The derivative, by a central difference whose step shrinks as the precision grows."""
+def slope_of(formula: Formula, avoided: tuple[Fraction, ...] = (), widest: int = 2**20) -> Formula:
+    """The derivative, by a central difference whose step shrinks as the precision grows.
+
+    The step is a small share of 2^widest, and of the distance to 0 and to each avoided point.
+    """
 
     marks = [Fraction(0), *avoided]
 
@@ -186,10 +198,17 @@ def slope_of(formula: Formula, avoided: tuple[Fraction, ...] = ()) -> Formula:
             abs(mp.fmul(x, each.denominator, exact=True) - each.numerator) / each.denominator
             for each in marks
         )
-        reach = magnitude(min(filter(None, distances), default=mp.one))
+        reach = min(magnitude(min(filter(None, distances), default=mp.one)), widest)
         half = mp.prec // 2 + 8
         with precision(3 * half + 16 + max(magnitude(x) - reach, 0)):
             step = mp.ldexp(1, reach - half)
-            return _difference(formula(x + step), formula(x - step)) / (2 * step)
+            above, below = formula(x + step), formula(x - step)
+            change = _difference(above, below)
+            if abs(change) > mp.ldexp(abs(above) + abs(below), -half // 2):
+                # So large a change is a root or a jump. The slopes beside it tell which.
+                beside = _difference(formula(x + 2 * step), above)
+                beside += _difference(below, formula(x - 2 * step))
+                change = beside if abs(beside) < mp.ldexp(abs(change), -half // 4) else change
+            return change / (2 * step)
 
     return slope

@@ -91,6 +91,8 @@ def special(definition: Definition, x: Real, sign: float) -> tuple[SplitValue, .
         return (SplitValue(Fraction(0), math.nan),)
     if x == 0 and side < 0 and definition.at_minus_zero is not None:
         return (SplitValue(Fraction(0), definition.at_minus_zero),)
+    if (x == 0 or mp.isinf(x)) and (there := definition.plainly(x)) is not None:
+        return (_value(there),)
     if x in (low, high):
         return (limit(definition, float(x), 1 if x == low else -1),)
     is_cut = x == 0 or fraction(x) in definition.cuts
@@ -114,7 +116,7 @@ def _may_be_kink(definition: Definition, x: Real) -> bool:
     """Whether a user's derivative jumps at this float."""
     if definition.is_vetted or float(x) != x:
         return False
-    beside = (mp.fadd(x, mp.ldexp(x * side, -100), exact=True) for side in (1, -1))
+    beside = (mp.fadd(x, mp.ldexp(side * min(abs(x), 1), -100), exact=True) for side in (1, -1))
     a, b = (definition.beyond(Lead(), each, 64, 200) for each in beside)
     return bool(mp.isnan(a) != mp.isnan(b) or abs(a - b) > mp.ldexp(abs(a), -40))
 
@@ -126,18 +128,19 @@ def _value(number: Real) -> SplitValue:
     return SplitValue(Fraction(0), number) if exact is None else SplitValue(exact, mp.zero)
 
 
-def _points(end: float, side: int) -> list[Real]:
+def _points(end: float, side: int, more: int = 0) -> list[Real]:
     """Points that near `end` from above if `side` is 1, and from below if it is -1."""
     if math.isinf(end):
-        return [mp.ldexp(-side, k) for k in _STEPS]
-    return [mp.fadd(end, mp.ldexp(side, magnitude(end) - k), exact=True) for k in _STEPS]
+        return [mp.ldexp(-side, k + more) for k in _STEPS]
+    reach = min(magnitude(end), 0) - more
+    return [mp.fadd(end, mp.ldexp(side, reach - k), exact=True) for k in _STEPS]
 
 
 @lru_cache(maxsize=4096)
 @cache.on_disk
 def limit(definition: Definition, end: float, side: int) -> SplitValue:
     """The limit at `end` from one side, or NaN if there is none. A zero has the values' sign."""
-    points = _points(end, side)
+    points = _points(end, side, definition.spread)
     a, b, c = (definition.lenient.beyond(Lead(), x, _BITS) for x in points)
     with precision(_BITS):
         if c == 0:

@@ -75,7 +75,6 @@ def pairs(marks: Floats, fmt: Format, low: int, high: int) -> Ordinals:
 
     special = np.array([0, fmt.least, fmt.least_normal, 1, fmt.largest / 2, fmt.largest, math.inf])
     values = np.concatenate([special, -special, [math.nan], marks])
-
     corners = np.append(fmt.ordinals(fmt.round(values)), [low, high])
     rows.append(np.array(np.meshgrid(corners, corners)).reshape(2, -1))
     alone = np.append(_edges(fmt), _round_values(fmt, False))
@@ -111,13 +110,18 @@ def products(marks: Floats, fmt: Format, low: int, high: int, others: int, dense
         # The first two have opposite signs, so that every x meets both.
         operands[0] = operands[0] if number > 1 else _signed(operands[0], number, low, high)
         rows.append(np.array([first, *operands]))
-
     special = np.array([0, fmt.least, fmt.least_normal, 1, 3, fmt.largest, math.inf])
     corners = fmt.ordinals(fmt.round(np.concatenate([special, -special, [math.nan]])))
     places = np.concatenate([corners, fmt.ordinals(fmt.round(marks)), [low, high]])
     rows.append(np.array(np.meshgrid(places, *[corners] * others)).reshape(others + 1, -1))
     alone = np.append(_edges(fmt), _round_values(fmt, False)) if dense else places
     rows.append(np.array([alone, *[np.broadcast_to(one, len(alone))] * others]))
+    # Each other operand in turn takes the values that programs compare with, at ordinary x.
+    suspects = np.append(_edges(fmt), _round_values(fmt, True)) if dense else corners
+    for turn in range(others):
+        kinds = np.full(len(suspects), "o")
+        points = [_operands(fmt, kinds, 500 + 10 * turn + k, low, high) for k in range(others)]
+        rows.append(np.array([*points[: turn + 1], suspects, *points[turn + 1 :]]))
     return _distinct(rows, low, high)
 
 

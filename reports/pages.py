@@ -80,7 +80,6 @@ class Pages(Views):
             shared = set.intersection(*map(set, rows.values()))
             boards[function] = dict(sorted(rows.items(), key=lambda row: _rank(row[1], shared)))
         dtypes = figures.dtypes(series.key for series in leaders)
-
         values = {"boards": boards, "dtypes": dtypes, "query": {"branch": branch}}
         choices = {"branch": self.history.choices("branch")}
         return self.view("leaderboard", "Leaderboard", choices=choices, **values)

@@ -22,7 +22,7 @@ from ulpwatch.reports.links import Served
 from ulpwatch.reports.views import Views
 from ulpwatch.service.submissions import MOST_CASES
 
-_ADDED_IN_FORMAT_2 = ("out_dtype", "x3", "worst_x3")  # columns
+_ADDED_IN_FORMAT_2 = ("out_dtype", "x3", "worst_x3", "saturated")  # columns
 _ROWS_A_CASE, _MOST_UNPACKED = 2048, 2**28  # the second in bytes, for a table
 
 
@@ -123,7 +123,7 @@ def _table(name: str, content: bytes, blank: pd.DataFrame, most_rows: int) -> pd
     if not batches:
         return blank
     frame: pd.DataFrame = pa.Table.from_batches(batches).to_pandas(ignore_metadata=True)
-    return frame.reindex(columns=blank.columns).astype(blank.dtypes)
+    return frame.reindex(columns=blank.columns).fillna({"saturated": 0}).astype(blank.dtypes)
 
 
 def _check_whole(run: Run) -> None:

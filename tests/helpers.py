@@ -83,7 +83,6 @@ def audited(subject, function, dtype, out_dtype=None, **options):
     fmt = formats.lookup(dtype)
     function = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
     run = CaseRun(Case(spec, function, fmt, **options))
-
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "pulse").write_bytes(worker.HEARTBEAT.pack(0, 0))
         worker.supervise(Path(folder, "pulse"))

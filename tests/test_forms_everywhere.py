@@ -107,3 +107,21 @@ def test_the_gate_keeps_output_dtypes_apart_and_sees_x3(tmp_path):
     assert any("--out-dtype=float32" in (change["command"] or "") for change in worse["changes"])
     assert cli("report", "latest", "-o", "r.html", cwd=tmp_path).returncode == 0
     assert "float16 to float8_e5m2" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("allow", ["", 'allow = "missed_special"'])
+def test_the_gate_fails_a_store_that_stops_saturating(tmp_path, allow):
+    def gate(past, *options):
+        (tmp_path / "k.py").write_text(
+            "import ml_dtypes, numpy as np\ndef cast(x):\n"
+            f"    return np.where(abs(x) > 464, {past}, x).astype(ml_dtypes.float8_e4m3fn)"
+        )
+        return cli("gate", *options, cwd=tmp_path).returncode
+
+    (tmp_path / "ulpwatch.toml").write_text(
+        '[[case]]\nsubject = "python:k.py:cast"\nfunction = "identity"\ndtype = "f16"\n'
+        f'out_dtype = "e4m3"\n{allow}'
+    )
+    assert gate("np.sign(x) * 448", "--update") == 0
+    assert [gate(past) for past in ("0", "448", "x")] == [1, 1, 0]

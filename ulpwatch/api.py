@@ -110,12 +110,10 @@ def measure(
     fmt = formats.lookup(dtype)
     found = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
     inputs, outputs = found.accept(fmt, x, x2, x3), found.output(fmt).accept(y, "y")
-
     if outputs.shape != inputs.shape[1:]:
         raise UsageError(f"x has shape {inputs.shape[1:]} and y {outputs.shape}.")
     inputs, errors = inputs.reshape(len(inputs), -1), np.empty(outputs.size)
     truth = oracle.evaluate(found, fmt, inputs, outputs.ravel())
-
     judge.errors(outputs.ravel(), truth, errors)
     columns = dict(zip(found.arguments, inputs, strict=True))
     columns |= {"y": outputs.ravel(), "expected": truth.rounded, "ulp_error": errors}

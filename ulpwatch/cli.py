@@ -201,7 +201,6 @@ def explain(
         raise unknown("option", stray, (name for name in known if name.startswith("--")))
     fmt = formats.lookup(dtype)
     definition = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
-
     points = [definition.parse(fmt, text) for text in inputs]
     specs = [registry.parse(typed, device) for typed in subject or []]
     flags = options.compiler_flags(flag, include, define)
@@ -231,7 +230,6 @@ def export(
 
     fmt = formats.lookup(dtype)
     definition = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
-
     count = from_files.export(output, definition, fmt, sweep_named(sweep), parse_range(range_))
     print(f"Wrote {count:,} inputs to {output}. Save them with their outputs, as y, and run:")
     out = f" --out-dtype {definition.out.name}" if definition.out else ""

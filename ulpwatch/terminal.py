@@ -103,7 +103,6 @@ def show_run(run: RunDocument, footer: str) -> None:
 
 def _row(result: Result) -> list[str]:
     name = [result.function, result.key.dtypes]
-
     if result.status != "ok":
         return [*name, "", result.status]
     return [

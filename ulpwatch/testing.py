@@ -59,7 +59,6 @@ def assert_accurate(
 def _failure(done: checks.CheckResult, exactly: bool) -> str | None:
     result, entry = done.measured.result, done.measured.entry
     name = str(entry.key)
-
     if result.status != "ok":
         return f"{name} could not be judged ({result.status}). {result.reason}"
     probed = [kind for kind in PROBED if not excused(kind, True, done.allowances.allow)]

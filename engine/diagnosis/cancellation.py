@@ -63,14 +63,12 @@ def _of_the_input(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding],
     moved = abs(p.gap / np.gradient(p.v, p.where))  # the change of x that would do as much
     for side in (p.where < 0, p.where > 0) if evidence.function.form.ordered else ():
         small = unexplained & side & (abs(p.where) < 1 / 8) & np.isfinite(moved)
-
         binades = np.frexp(p.where)[1]
         levels = [
             np.quantile(moved[small & (binades == k)], 0.9) for k in np.unique(binades[small])
         ]
         if len(levels) >= 2 and _is_rough(p[small]) and max(levels) < 3 * np.quantile(levels, 0.2):
             mask |= unexplained & side & (abs(p.where) <= abs(p.where[small]).max())
-
     if not mask.any():
         return [], mask
     level = float(np.nanquantile(moved[mask], 0.95))
@@ -87,7 +85,6 @@ def _of_the_input(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding],
             sign * abs(p.where[mask & (p.where * sign > 0)]).max(),
         )
         ranges.append(AffectedRange.of(*map(float, sorted(ends))))
-
     found = Finding("cancellation", "warning", "It loses the digits of its input")
     return [
         evidence.shown(found, why, ranges, p[int(np.where(mask, abs(p.gap), -1).argmax())])

@@ -102,6 +102,7 @@ def _shapes(evidence: Evidence, explained: Mask) -> list[Finding]:
     )
     beyond_noise &= ~explained
 
+    jumps = [matching.with_threshold(evidence, each) for each in jumps]
     rest = beyond_noise & ~near_underflow
     if gaps.scattered(evidence, rest):
         coarse, rest = coarse | rest, np.zeros_like(rest)

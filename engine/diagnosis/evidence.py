@@ -66,7 +66,8 @@ class Evidence:
             for each in (p.y, out.round(p.r))
         )
         coarse = not (y % 4).any() and np.count_nonzero(r % 4) > _MANY
-        return 1.0 if coarse else NOISE[out.bits]
+        is_only_stored = out.bits == 8 < self.fmt.bits  # it is rounded to fp8 once, at the end
+        return 1.0 if coarse or is_only_stored else NOISE[out.bits]
 
     def against(self, other: Function) -> "Evidence":
         turned = replace(self, function=other)
@@ -174,7 +175,6 @@ class Evidence:
         pair, form, fmt = self.points[[start, end]], self.function.form, self.fmt
         is_neutral = form.is_sum and self.axis.first <= 0 <= self.axis.last
         like = None if is_neutral else pair.inputs[:, 1]
-
         ends = fmt.ordinals(fmt.round(form.inputs_at(pair.where, like)))
         a, b = map(int, ends[0])
         if abs(a - b) == 1 and form.ordered:
@@ -186,7 +186,6 @@ class Evidence:
             cuts = [a + (b - a) * k // pieces for k in range(pieces + 1)]
             inputs = InputList(np.vstack([cuts, np.tile(ends[1:, :1], len(cuts))]))
             judged = self.judged(inputs.values(fmt), self.call(inputs))
-
             if (kept := pick(judged)) is None:
                 return None
             a, b = cuts[kept : kept + 2]

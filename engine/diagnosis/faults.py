@@ -26,7 +26,6 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     def outside(q: JudgedPoints) -> Mask:
         """Past a limit at all, or past a minimum or maximum by more than rounding noise."""
         past_limit = np.isin(np.where(q.y < low, low, high), limits)
-
         out = _ordinary(q) & np.isfinite(q.y) & evidence.meets(q, judge.OUT_OF_RANGE)
         return out & (past_limit | evidence.beyond_noise(q))
 

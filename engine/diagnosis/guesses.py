@@ -19,7 +19,7 @@ from ulpwatch.reference import functions
 from ulpwatch.reference.definition import Definition, Lead
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.exact import Call
-from ulpwatch.reference.formats import Floats
+from ulpwatch.reference.formats import Floats, Format
 from ulpwatch.reference.forms import FORMS, PLAIN, Function, Inputs
 
 _SECANT_STEPS = 8
@@ -87,9 +87,20 @@ def fitted(function: Function, points: JudgedPoints, precision: int) -> Iterator
             [key for key in given if key != "threshold"] if function.form.own == 1 else ()
         ):
             given = _solved(function, name, given, parameter, points, precision)
-
         if given != start:
             yield _with(function, name, given)
+
+
+def cut_at(function: Function, fmt: Format, x: float) -> Iterator[Function]:
+    """The function with a short `threshold` that falls beside this input, if it takes one."""
+    base = functions.BASES.get(function.base)
+    given = {**(base.defaults if base else {}), **dict(function.parameters)}
+    if "threshold" in given:
+        threshold = Fraction(
+            f"{x * (given['beta'] or 1):.{min(fmt.precision // 4, _MOST_DIGITS)}g}"
+        )
+        with suppress(UsageError):
+            yield _with(function, function.base, given | {"threshold": threshold})
 
 
 def _with(function: Function, base: str, given: dict[str, Fraction | None]) -> Function:
@@ -134,7 +145,6 @@ def _solved(
         return given
     scores = {value: worst(value) for value in (given[parameter], *found)}
     enough = 1.25 * min(scores.values()) + rounding
-
     shortest = min(
         (v for v in scores if scores[v] <= enough), key=lambda v: len(str(float(v or 0)))
     )

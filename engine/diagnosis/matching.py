@@ -61,7 +61,7 @@ def find(evidence: Evidence) -> Match | None:
 
 def _likely(evidence: Evidence, few: JudgedPoints) -> list[Function]:
     """The few functions that fit these points best. A fitted parameter has to fit far better."""
-    y, shares = few.v + few.gap, {}
+    p, y, shares = evidence.points, few.v + few.gap, {}
     for other in guesses.others(evidence.function):
         # Two points rule out nearly all.
         if _share_left(y[3:5] - guesses.values(other, few.inputs[:, 3:5]), few[3:5], 0) < 1 / 2:
@@ -70,12 +70,30 @@ def _likely(evidence: Evidence, few: JudgedPoints) -> list[Function]:
     best = min(fitting.values(), default=1.0)
     floor = _share_left(y * 2.0 ** (1 - evidence.out.precision), few)  # what rounding leaves
     if best > floor and evidence.beyond_noise(few).any():
-        p = evidence.points
         some = p[spread(_usual(p, evidence.beyond_noise(p)), _FEW)]
         for other in guesses.fitted(evidence.function, some, evidence.out.precision):
             share = _share_left(y - guesses.values(other, few.inputs), few, 0.8)
             fitting |= {other: share} if share < min(best / _NEARER, max(2 * floor, 2**-10)) else {}
-    return sorted(fitting, key=lambda other: max(fitting[other], floor))[:_MOST_TRIED]
+    # Many functions agree in a tail. The right one also fits where the subject seems sound.
+    sound = p[spread((abs(p.error) <= PLAIN) & (remoteness(p.where) < 3), _FEW)]
+
+    def rank(other: Function) -> tuple[int, float]:
+        misses = abs(guesses.values(other, sound.inputs) - sound.v) > abs(sound.v) / 32
+        return int(np.count_nonzero(misses)), max(fitting[other], floor)
+
+    return sorted(fitting, key=rank)[:_MOST_TRIED]
+
+
+def with_threshold(evidence: Evidence, step: Finding) -> Finding:
+    """A step's finding, which names the parameter that puts a cutoff there if one does."""
+    assert step.witness is not None
+    for other in guesses.cut_at(evidence.function, evidence.fmt, step.witness.point[0]):
+        rest = evidence.against(other)
+        if not (rest.beyond_noise(rest.points) & ~rest.near_underflow(rest.points)).any():
+            return replace(
+                step, matches=other.name, message=f"{step.message} It computes {other.name}."
+            )
+    return step
 
 
 def rearranged(evidence: Evidence) -> Finding | None:

@@ -47,7 +47,8 @@ class Parted:
         predicted = _product([own, *factors]) if form.own == 1 else p.v
         slack = evidence.noise * 2.0 ** (1 - out.precision)
         self.is_faint = self._faint([alone, *factors]) | (abs(p.r) < evidence.faint)
-        self.follows = abs(p.y - predicted) <= slack * abs(predicted)
+        self.follows = abs(p.y - predicted) <= slack * abs(predicted) + out.least
+        self._is_lost_alone = self._faint([alone])
         at_the_top = np.isfinite(own) & (abs(predicted) >= (1 - slack) * out.largest)
         self.is_excused = np.isfinite(p.inputs).all(axis=0) & np.where(
             np.isfinite(p.y), self.follows | (self.is_faint & ~np.isfinite(p.r)), at_the_top
@@ -78,7 +79,8 @@ class Parted:
         if (rest := wrong & ~self.is_faint).any() and (is_known or kinds <= {"flush_to_zero"}):
             found += self._depends(rest)
         lost = evidence.beyond_noise(p) & ~explained & self.is_faint
-        if lost.any() and not kinds & {"flush_to_zero", "double_rounding"}:
+        lost &= ~self.follows | self._is_lost_alone
+        if lost.any() and not kinds & {"flush_to_zero", "double_rounding", "wrong_function"}:
             what = "Zero, or few good digits, where an operand or a partial product is tiny,"
             why = "It underflows or cancels there, though the whole product need not."
             found.append(self._shown(Finding("flush_to_zero", "note", what), why, lost))

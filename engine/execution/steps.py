@@ -50,7 +50,6 @@ class Step(NamedTuple):
         task = Task(
             case.spec, function.name, case.fmt, function.file, function.sha256, function.out
         )
-
         return cls(case.spec, code, (task, *arguments))
 
 

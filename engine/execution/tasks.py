@@ -49,7 +49,6 @@ def judge_chunk(
             tallies.add(batch, y)
             if file:
                 theirs = np.frombuffer(file.read(y.nbytes), y.dtype)
-
                 compared += parity.compare(function, fmt, batch, y, theirs)
     runtime = worker.runtime(task) if _recorded_outputs(chunk) is None else recorded.RUNTIME
     return Judged(runtime, tallies.part(), compared)
@@ -146,6 +145,5 @@ def _outputs(task: Task, chunk: Batch) -> Iterator[tuple[Batch, HostArray]]:
     fmt = task.fmt
     if (given := _recorded_outputs(chunk)) is not None:
         return iter([(chunk, task.case.out.narrow(given))])
-
     kernel, batches = worker.load(task), chunk.split(chunk.BATCH)
     return ((each, worker.call(kernel, each.arrays(fmt))) for each in batches)

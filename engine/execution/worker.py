@@ -125,7 +125,6 @@ def call(kernel: Kernel, inputs: list[HostArray], grace: float = 0.0) -> HostArr
         raise SubjectError(f"It returned shape {y.shape} for inputs of shape {shape}.")
     if y.dtype != (kernel.out.dtype if kernel.out else dtype):
         raise wrong_dtype(str(y.dtype), str(dtype), kernel.out)
-
     return np.require(y, requirements=["C", "A", "W", "E"])
 
 

@@ -94,7 +94,7 @@ def _checked(check: Check, outcomes: list[Outcome]) -> CheckResult:
     rows = {outcome: _rows(outcome) for outcome in outcomes}
     true, judged = rows[outcomes[0]], rows[whole]
     regions = [
-        {**row, **{name: counted[name] for name in FAULTS}}
+        {**row, **{name: counted[name] for name in (*FAULTS, "saturated")}}
         for row, counted in zip(judged["regions"], true["regions"], strict=True)
     ]
     over = [

@@ -105,7 +105,8 @@ def _covered(now: MeasuredCase, allowed: Allowances) -> str:
     inputs = (
         "every input" if entry.sweep_kind == "every" else f"a sample of {result.inputs:,} inputs"
     )
-    parts = [inputs + (f" in {result.range}" if result.range else "")]
+    each = f", with each of {' and '.join(result.arguments)}" if len(result.arguments) > 1 else ""
+    parts = [inputs + (f"{each} in {result.range}" if result.range else "")]
     if entry.sweep_kind == "every" and not result.exhaustive:
         parts[0] += " (its compiled code is the baseline's, so only a sample was run again)"
     parts.append(
@@ -134,8 +135,9 @@ def _witnessed(change: Change, now: MeasuredCase) -> Change:
     if change.where in now.entry.probes or change.what == "probed":
         change.command = result.command(result.worst.point, "--probes") if result.worst else None
         return change
-    if (change.where, change.what) in now.faults:
-        inputs = entries.point_of(now.faults[change.where, change.what], result.in_form)
+    fault = "missed_special" if change.what == "saturated" else change.what
+    if (change.where, fault) in now.faults:
+        inputs = entries.point_of(now.faults[change.where, fault], result.in_form)
     elif change.where in now.regions and now.regions[change.where]["measured"]:
         inputs = entries.point_of(now.regions[change.where], result.in_form, "worst_")
     else:

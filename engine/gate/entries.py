@@ -33,7 +33,7 @@ class Region(NamedTuple):
     max_scaled_ulp: Figure
     max_abs: Figure
     worst: str | None  # X, X,X2 or X,X2,X3
-    faults: dict[str, int]
+    faults: dict[str, int]  # and how many of the `missed_special` outputs are `saturated`
 
 
 class ProbeFigures(NamedTuple):
@@ -165,7 +165,7 @@ def _environment(result: Result) -> dict[str, str]:
 
 
 def _region(row: Row, form: Form) -> Region:
-    faults = {name: int(row[name]) for name in FAULTS if row[name]}
+    faults = {name: int(row[name]) for name in (*FAULTS, "saturated") if row.get(name)}
     counts = int(row["inputs"]), int(row["misrounded"])
     if not row["measured"]:
         return Region(*counts, None, None, None, None, None, faults)

@@ -26,7 +26,6 @@ def mended(old: Region, new: Region, allowed: Collection[str]) -> int:
 def fair(before: Entry, name: str, new: Region, allowed: Collection[str]) -> set[str]:
     """The figures of this region that mending explains."""
     old, fmt = before.regions[name], formats.lookup(before.out_dtype or before.dtype)
-
     if not (gained := mended(old, new, allowed)) or new.max_ulp is None:
         return set()
     names, noise = list(before.regions), NOISE[fmt.bits]

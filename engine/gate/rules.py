@@ -65,7 +65,7 @@ def differences(before: Mapping[str, object], after: Mapping[str, object]) -> li
 def _rank(change: Change) -> tuple[int, float]:
     """A sort key: findings, then NaNs, then by growth of the largest ULP error, then the rest."""
     order = ["launch", "finding", "approximation", *UNMEASURED, "max_ulp", *FAULTS, *FIGURES]
-    order += ["misrounded", "stray", "probed", "probe_ulp"]
+    order += ["misrounded", "saturated", "stray", "probed", "probe_ulp"]
     sides = [side for side in (change.before, change.after) if isinstance(side, float)]
     ratio = (min(sides) + 1) / (max(sides) + 1) if sides else 0
     return order.index(change.what), ratio
@@ -169,6 +169,18 @@ def _region(
         excuse = slack if allowances.slack else _MENDED if explained else None
         yield change("misrounded", old.misrounded, new.misrounded, excuse)
 
+    saturated = [count(each, "saturated") for each in (old, new)]
+    others = [count(each, "missed_special") - count(each, "saturated") for each in (old, new)]
+    if saturated[1] < saturated[0] and others[1] > others[0]:
+        remark = "Where the true value overflows, it no longer gives the largest one."
+        yield Change(
+            direction="worse",
+            what="saturated",
+            where=name,
+            before=saturated[0],
+            after=saturated[1],
+            remark=remark,
+        )
     nearer = (new.mean_ulp or 0) < (old.mean_ulp or 0) or new.misrounded < old.misrounded
     for fault in FAULTS:
         before, after = count(old, fault), count(new, fault)

@@ -21,7 +21,7 @@ class Change(BaseModel):
     what: str = Field(
         description=(
             "A figure, a fault class, a budget, `finding`, `approximation`, `launch`, "
-            "`stray`, `probed` "
+            "`saturated`, `stray`, `probed` "
             "or `probe_ulp`"
         )
     )

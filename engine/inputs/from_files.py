@@ -24,7 +24,6 @@ def plan(case: Case) -> Sweep:
         values, notes = _inputs(case.inputs, case.inputs_sha256, function.arguments, fmt)
     else:
         (*values, y), notes = recorded.rows(case.spec, function, fmt)
-
     rows = InputList(fmt.ordinals(np.array(values)), y)
     order = np.lexsort(rows.ordinals[::-1])
     rows = rows[order[axis.holds(rows.ordinals)[order]]]

@@ -210,7 +210,6 @@ def _reduce(
     uniform = kind == _kind(y_high, 0.0)
     uniform &= (y_low < bounds.low) == (y_high < bounds.low)
     uniform &= (y_low > bounds.high) == (y_high > bounds.high)
-
     block, ramp = _fit(context, scratch, first, size)
     r, normal = block.inner, bounds.least_normal
     if not block.usable or _kind(r, normal) != _kind(block.outer, normal):
@@ -219,12 +218,12 @@ def _reduce(
     row, peak = tally[number], -1.0
     present = 0 if uniform else _classify_outputs(bounds, y, scratch.classes)
     finite = y[:0] if uniform and not math.isfinite(y_low) else y
-
     if present & _NOT_FINITE:
         count = _gather_finite(ramp, y, scratch.finite_ramp, scratch.finite_y)
         finite, ramp = scratch.finite_y[:count], scratch.finite_ramp[:count]
     if not math.isfinite(r):
-        row["misrounded"] += size * judge.differs(y_low, r) if uniform else _differing(y, r)
+        is_alike = y_low == y_high or (uniform and not len(finite))
+        _count_unmeasured(row, bounds, y[:1] if is_alike else y, r, size)
     elif len(finite):
         peak, total, scaled, surely, maybe = _measure(block, ramp, finite, y_low == y_high)
         if surely != maybe:
@@ -283,13 +282,11 @@ def _sort_errors(
     if peak > BUCKETS[1]:
         for i in range(len(y)):
             sizes[i] = abs(error_at(block, False, per_ulp, ramp[i], y[i]))
-
     for bucket in range(1, len(BUCKETS)):
         above, bound = np.int32(0), np.float32(BUCKETS[bucket])
         if peak > bound:
             for i in range(len(y)):
                 above = np.int32(above + (sizes[i] > bound))
-
         counts[bucket] += wrong - above
         wrong = int(above)
     counts[len(BUCKETS)] += wrong
@@ -340,11 +337,14 @@ def _gather_finite(ramp: Floats, y: Singles, kept_ramp: Floats, kept_y: Singles)
 
 
 @jit
-def _differing(y: Singles, r: float) -> int:
-    count = 0
+def _count_unmeasured(row: Any, bounds: FaultBounds, y: Singles, r: float, size: int) -> None:
+    """Count `size` outputs where r is not finite. If `y` has only one, it stands for all."""
+    wrong = saturated = 0
     for i in range(len(y)):
-        count += judge.differs(_at(y, i), r)
-    return count
+        wrong += judge.differs(_at(y, i), r)
+        saturated += judge.saturates(bounds, _at(y, i), r)
+    row["misrounded"] += wrong * (size // len(y))
+    row["saturated"] += saturated * (size // len(y))
 
 
 @jit
@@ -400,11 +400,9 @@ def _revisit(
         x = _input(first + i)
         if judge.beats(row, reach[i], (x,)):
             value = expand(context.table, context.fmt, x, -0.0, 1.0, 1.0)
-
             r, offset, certain = round_expansion(value, context.fmt)
             if not certain:
                 raise ArithmeticError("the table cannot round an input that its block could")
-
             error = judge.signed_error(_at(y, i), r, offset, value.ulp_exponent)
             judge.note_worst(row, math.copysign(size_of(block, error), error), (x,), _at(y, i), r)
         if fine:

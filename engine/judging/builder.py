@@ -107,7 +107,6 @@ class TallyBuilder:
 
     def _judge(self, inputs: Inputs, y: Floats, reversed_: Mask) -> tuple[Floats, Truth]:
         truth = oracle.evaluate(self._function, self._fmt, inputs, y)
-
         if self._allowed:
             y = np.where(self._excusable(y, truth) & self._allowed, truth.rounded, y)
         judge.count(self._tally, self._layout.edges, self._bounds, inputs, y, truth, reversed_)
@@ -124,4 +123,7 @@ class TallyBuilder:
         faults[~slight] &= ~(judge.WRONG_SIGN | judge.OUT_OF_RANGE)
         faults[gap > GROSS] &= ~judge.FALSE_ZERO
         faults[size > noise * fmt.least_normal] &= ~judge.FLUSHED
+        if fmt.largest < self._fmt.largest:  # past its range, a narrowing store may only saturate
+            is_past = np.isinf(truth.rounded) | ((not fmt.has_infinity) & ~np.isnan(truth.location))
+            faults[is_past & (y != np.copysign(fmt.largest, truth.rounded))] &= ~judge.MISSED
         return faults

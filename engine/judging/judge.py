@@ -28,14 +28,17 @@ _LARGEST = sys.float_info.max
 class FaultBounds(NamedTuple):
     least_normal: float  # of the output's format
     least_normal_input: float
+    largest: float  # of the output's format
     low: float  # the function's range, rounded to the format
     high: float
 
 
 @lru_cache(maxsize=256)
 def fault_bounds(function: Function, fmt: Format) -> FaultBounds:
-    least_normal = function.output(fmt).least_normal
-    return FaultBounds(least_normal, fmt.least_normal, *order.bounds(function, fmt))
+    out = function.output(fmt)
+    return FaultBounds(
+        out.least_normal, fmt.least_normal, out.largest, *order.bounds(function, fmt)
+    )
 
 
 @jit
@@ -83,6 +86,12 @@ def classify(bounds: FaultBounds, where: float, y: float, r: float) -> int:
 @jit
 def differs(y: float, r: float) -> bool:
     return y != r and not (math.isnan(y) and math.isnan(r))
+
+
+@jit
+def saturates(bounds: FaultBounds, y: float, r: float) -> bool:
+    """Whether y is the nearest finite value to an r that has overflowed. A NaN keeps its sign."""
+    return y == math.copysign(bounds.largest, r) and not math.isfinite(r)
 
 
 @jit
@@ -171,6 +180,7 @@ def count(
         if mask:
             note_faults(row, mask, 1, where, inputs[:, i], y)
         if not (math.isfinite(y) and math.isfinite(r)):
+            row["saturated"] += saturates(bounds, y, r)
             continue
 
         exponent = truth.ulp_exponent[i]

@@ -37,7 +37,6 @@ class JudgedPoints:
     ) -> Self:
         truth = truth or oracle.evaluate(function, fmt, inputs, y)
         precision = function.output(fmt).precision
-
         error, r, exponent = np.empty(len(y)), truth.rounded, truth.ulp_exponent
         judge.errors(y, truth, error)
         with np.errstate(all="ignore"):

@@ -48,7 +48,6 @@ def advise(outcome: Outcome) -> Tolerance | None:
         "out": f", out_dtype={fmt.name!r}" if function.out else "",
     }
     snippet = _SNIPPET.format(names=names, function=function.name, line=line, **dtypes)
-
     return Tolerance(rtol, atol, line, int(_unmeasured(bins).sum()), outcome.basis, margin, snippet)
 
 

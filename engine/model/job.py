@@ -54,7 +54,6 @@ class Job(BaseModel):
     out_dtype: Annotated[Name, pydantic.AfterValidator(_dtype_name)] | None = Field(
         None, description="The output's dtype, where it is not the input's"
     )
-
     sweep: Annotated[Name, pydantic.AfterValidator(sweep_named)] = Field(
         "standard", description="`standard`, `exhaustive` or `search`"
     )
@@ -91,7 +90,6 @@ class Job(BaseModel):
             raise UsageError("A budget and a seed are for the `search` sweep only.")
         listed = (name for given in self.functions for name in functions.expanded(given))
         named = dict.fromkeys(map(self.function, listed))
-
         self.functions = [function.name for function in named]
         for function in named:
             for fmt in map(formats.lookup, self.dtypes):

@@ -47,6 +47,7 @@ ROW = np.dtype(
         ("inputs", "i8"),
         ("measured", "i8"),  # inputs with a ULP figure: y and r are finite
         ("misrounded", "i8"),
+        ("saturated", "i8"),  # of the `missed_special` outputs: the largest value, with r's sign
         ("histogram", "i8", len(BUCKETS) + 1),
         ("sum_ulp", "f8"),
         ("max_abs", "f8"),
@@ -84,7 +85,6 @@ class PartialTally(NamedTuple):
 def reversals(function: Function, x_before: Floats, y_before: Floats, x: Floats, y: Floats) -> Mask:
     """Where y moves against the true direction. The fault counts at the greater input."""
     way = order.directions(function, x_before, x)
-
     return ((way > 0) & (y < y_before)) | ((way < 0) & (y > y_before))
 
 
@@ -115,7 +115,7 @@ def combine(rows: Tally) -> Tally:
     A tie between witnesses goes to the lowest input bits, which order alike in every format.
     """
     total = np.empty(rows.shape[1], ROW)
-    for name in ("inputs", "measured", "misrounded", "histogram", "sum_ulp"):
+    for name in ("inputs", "measured", "misrounded", "saturated", "histogram", "sum_ulp"):
         total[name] = rows[name].cumsum(axis=0)[-1]
     for name in ("max_abs", "max_scaled", "max_miss", "max_relative_miss"):
         total[name] = rows[name].max(axis=0)

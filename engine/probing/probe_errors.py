@@ -36,7 +36,6 @@ def judged(
         numbers, y = joined[probe.name]
         points = JudgedPoints.of(case.function, case.fmt, inputs[:, numbers], y)
         errors, r = points.error, points.r
-
         errors[~np.isfinite(r) & ((y == r) | (np.isnan(y) & np.isnan(r)))] = 0
         return replace(probe, mean_ulp=float(np.fmin(abs(errors), _CAP).mean()))
 

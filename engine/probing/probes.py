@@ -63,7 +63,6 @@ def values(sample: InputList, case: Case) -> InputList:
     """The values to pass: special ones, then a shuffle of the sweep's, most of ordinary size."""
     function, fmt = case.function, case.fmt
     ordinary = np.flatnonzero(is_ordinary(function.form, sample.values(fmt)))
-
     whole = np.arange(sample.size)
     parts = ((whole, SIZE // 4), (ordinary if len(ordinary) else whole, SIZE - SIZE // 4))
     at = np.concatenate([part[np.arange(count) * len(part) // count] for part, count in parts])
@@ -206,7 +205,6 @@ class _Prober:
             for k in np.flatnonzero(unwritten):
                 true = self.function.exact(self.fmt, widen([x[numbers[k]] for x in self.inputs]))
                 unwritten[k] = not abs(true.rounded / wide[k] - 1) < GROSS
-
         self.outputs.setdefault(name, []).append(
             Outputs(numbers, np.where(unwritten, np.nan, wide))
         )
@@ -254,7 +252,6 @@ class _Prober:
         with np.errstate(all="ignore"):
             unit = np.fmax(abs(self.function.form.scale(inputs)), 1)
             apart = np.nan_to_num(abs(y - usual) / np.maximum(abs(usual), unit), nan=np.inf)
-
             blank, always = self._blank(inputs, y, usual)
         # The clearest witness has an ordinary input: a special one may differ for its own reasons.
         apart = np.where((abs(where) < 2**16) | (apart == 0), apart, 2.0**-1000)
@@ -271,7 +268,6 @@ class _Prober:
         Also says whether the base call has such outputs.
         """
         filled: HostArray = (y == widen(_filled(self.out, _FILL))) & ~(abs(usual / y - 1) < GROSS)
-
         if filled.any():
             return filled, bool((usual == widen(_filled(self.out, _BASE_FILL))).any())
         x = inputs[0]

@@ -55,7 +55,6 @@ def result(outcome: Outcome) -> Result:
         return Result(**fields)
     is_unit = case.function.form.is_gradient and not case.function.form.factors
     upstream = ["the upstream gradient at 1"] if is_unit else []
-
     fields["held_constant"] = [*signatures.constants(spec), *fields["held_constant"], *upstream]
 
     def witness(row: Any) -> Witness:

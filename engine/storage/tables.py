@@ -20,11 +20,9 @@ def of_cases(tallies: Iterable[tuple[Case, Tally | None]]) -> dict[str, pd.DataF
     frames: dict[str, list[pd.DataFrame]] = {}
     for case, bins in tallies:
         layout, key = regions.layout(case.fmt), case.key._asdict()
-
         for name, columns in _columns(layout, tally.empty(len(layout)) if bins is None else bins):
             frames.setdefault(name, []).append(pd.DataFrame(key | columns))
     text = dict.fromkeys((*Key._fields, "region"), "str") | {"out_dtype": "string"}  # it has nulls
-
     return {name: pd.concat(each, ignore_index=True).astype(text) for name, each in frames.items()}
 
 
@@ -46,7 +44,7 @@ def _columns(layout: regions.Layout, bins: Tally) -> Iterator[tuple[str, dict[st
             "region": names[first],
             "x_low": layout.low[first],
             "x_high": layout.high[last],
-            **{name: rows[name] for name in ("inputs", "measured", "misrounded")},
+            **{name: rows[name] for name in ("inputs", "measured", "misrounded", "saturated")},
             **figures(rows),
             **{f"worst_{k}": np.where(rows["measured"], v, np.nan) for k, v in worst.items()},
             **{name: rows["faults"]["count"][:, k] for k, name in enumerate(FAULTS)},

@@ -19,7 +19,6 @@ def _logit(x: Real) -> Real:
 def logit(eps: Fraction | None = None) -> Definition:
     if eps is None:
         return Definition(_logit, domain=(0.0, 1.0), slope=lambda x: 1 / (x * (1 - x)))
-
     if not 0 < eps < 0.5:
         raise UsageError("eps must be between 0 and 0.5.")
     return Definition(lambda x: _logit(min(max(x, real(eps)), real(1 - eps))), cuts=(eps, 1 - eps))

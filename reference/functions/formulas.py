@@ -50,7 +50,7 @@ class UserDefinition(Definition):
         formula: Callable[..., Real] = self.value
 
         def slope(x: Real, *others: Real) -> Real:
-            return slope_of(lambda at: formula(at, *others))(x)
+            return slope_of(lambda at: formula(at, *others), widest=0)(x)
 
         return replace(self, value=slope, digest=f"{self.digest}'", is_derivative=True)
 
@@ -78,6 +78,21 @@ class UserDefinition(Definition):
 
         low, high = (-math.inf, math.inf) if others else (_horizon(formula, s) for s in (-1, 1))
         return lambda x: formula(mp.mpf(low) if x < low else mp.mpf(high) if x > high else x)
+
+    def plainly(self, x: Real) -> Real | None:
+        """A NaN there gives way to the limit, unless another input is a zero or is not finite."""
+        whole: Callable[..., Real] = self.value
+        is_regular = all(0 < abs(each) < math.inf or not (x or each) for each in self.others)
+        if is_regular and not x:
+            return None
+        with precision(512 + self.spread), suppress(FormulaError):
+            found = whole(x, *map(mp.mpf, self.others))
+            return None if found == 0 or (is_regular and mp.isnan(found)) else found
+        return None
+
+    @property
+    def spread(self) -> int:
+        return 2 * sum(abs(math.frexp(each)[1]) for each in self.others)
 
     def beyond(self, lead: Lead, x: Real, bits: int, depth: int = DEEPEST) -> Real:
         try:

@@ -42,7 +42,6 @@ class Block(NamedTuple):
         float  # moves v off a tie to its true side, where the remainder is too small for that
     )
     grains: float  # if not 0, v / ulp is exactly a multiple of 1 / grains, and a near tie is a tie
-
     weight: tuple[float, float, float]  # 1 / max(1, condition number), as a quadratic in u
     straight: bool  # P is linear and the weight constant, as in most of the number line
 
@@ -113,10 +112,8 @@ def fit(
     for j in range(len(_NODES)):
         x = (inner + outer) / 2 + _NODES[j] * (outer - inner) / 2
         value = first if j == 0 else last if j == 6 else expand(table, fmt, x, -0.0, 1.0, 1.0)
-
         usable &= value.kind == FITTED and value.ulp_exponent == first.ulp_exponent
         one_sign &= (value.rest > 0) == (first.rest > 0)
-
         rests[j] = (value.rest - whole) + value.rest_low if abs(value.rest) > 4 * TINY else -whole
         bend = fma(-slope, _NODES[j] * (size - 1) / 2, value.lead - middle) + value.lead_low
         rests[j] += bend if abs(bend) > 2.0**-200 else 0.0
@@ -149,7 +146,6 @@ def fit(
     grains = grains if grains * (error_bound + 2.0**-44) < 1 / 16 else 0.0
     is_exact = piece["kind"] == EXACT
     breaks_ties = grains != 0 and not is_exact and one_sign and largest * grains < 1 / 4
-
     return Block(
         usable and error_bound <= _LARGEST_ERROR_BOUND,
         r_inner,

@@ -32,7 +32,7 @@ from ulpwatch.reference.tables.pieces import (
 from ulpwatch.reference.tables.samples import Sample, Sampler
 
 WORKING_BITS = 288
-_MOST_FITS = 1200  # on each side. An oscillating function would never be done.
+_MOST_TRIES = 1200  # pieces, on each side. An oscillating function would never be done.
 _TOP = mp.ldexp(1, 1025)  # above any sum of two floats
 _SEEDS = (-512, -256, -128, -64, -32, -16, -8, -4, -2, -1, 0, 1, 2, 3, 4, 5, 6, 8, 12, 24, 64, 256)
 """The binades of distance from a mark at which pieces first end."""
@@ -52,7 +52,7 @@ class Piece(NamedTuple):
 class SideBuilder:
     def __init__(self, definition: Definition, side: int) -> None:
         self._strict, self._definition, self._side = definition, definition.lenient, side
-        self._sampler, self._fits = Sampler(definition.lenient, side), 0
+        self._sampler, self._tries = Sampler(definition.lenient, side), 0
 
     def pieces(self) -> list[Piece]:
         definition, side = self._definition, self._side
@@ -89,7 +89,6 @@ class SideBuilder:
             seen = [each for each in whole.seen if inner <= each.size <= outer]
             yield from [whole._replace(start=float(inner), seen=seen)] if inner < outer else []
             yield from self._around(low, outer, last) if outer < last else []
-
         elif high == _TOP:
             yield from self._around(low, mp.mpf(first), last)
         else:
@@ -157,7 +156,8 @@ class SideBuilder:
         return None
 
     def _cover(self, mark: Real, low: Real, high: Real) -> Iterator[Piece]:
-        if self._fits > _MOST_FITS:
+        self._tries += 1
+        if self._tries > _MOST_TRIES:
             yield Piece(float(low), UNFITTED)
             return
         a, b = self._sampler.at(low), self._sampler.at(high)
@@ -178,7 +178,7 @@ class SideBuilder:
     def _through_mark(self, a: Sample, b: Sample) -> Iterator[Piece]:
         """Find where the sign changes between two samples, and cover both sides from there."""
         low, high = a.size, b.size
-        self._fits += 10
+        self._tries += 10
         for step in range(240):
             middle = (low + high) / 2
             if step == 60 and (root := self._root(low, high)):
@@ -250,7 +250,6 @@ class SideBuilder:
 
     def _is_smooth(self, seen: Sequence[Sample]) -> bool:
         """Whether the remainder keeps its sign, and leaves most of the lead standing."""
-        self._fits += 1
         return len({mp.sign(each.remainder) for each in seen}) == 1 and all(
             each.remainder
             and mp.isfinite(each.remainder)

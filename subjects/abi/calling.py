@@ -97,7 +97,6 @@ def adapt(
             per_block = (callee.per_block or block) if block != 1 else EVERYTHING
             launch = Launch(routine, stated or (), each, function.output(each), block, per_block)
             facts = dict[str, str]()
-
         else:
             launch, facts = inference.infer(routine, spec, stated, function, each)
 
@@ -143,7 +142,6 @@ def _checked_arrays(
         return data
     taken = sorted(filter(None, {*data}))
     wanted = f"{fmt.name} to {out}" if function.out else fmt.name
-
     is_mixed = not function.out and fmt.name in data
     advice = " alone. If its output has another dtype, give --out-dtype." if is_mixed else "."
     raise UnsupportedError(f"{spec.name} takes {' and '.join(taken)}, not {wanted}{advice}")
@@ -202,7 +200,6 @@ def in_confirmed_dtype(
         raise UnsupportedError(f"{spec.name} takes {best and best.name}, not {fmt.name}.")
     if not best and stored_bits and (bits := function.output(fmt).bits) > max(stored_bits):
         raise UnsupportedError(f"{spec.name} stores no {bits}-bit value.")
-
     if failure:
         raise failure
     if not (best or spec.dtype_declared):

@@ -47,7 +47,6 @@ def infer(
     blocks = (spec.block,) if spec.block else routine.blocks
     with watching.logging_to(watching.LaunchLog()):
         roles = stated or _infer_roles(routine, blocks[0], fmt, function.output(fmt))
-
     declared = bool(stated and (not routine.has_grid or (spec.grid and len(blocks) == 1)))
     fitting, failures = list[Inferred](), []
     for block in blocks:
@@ -74,7 +73,6 @@ def infer(
 class _Trial:
     def __init__(self, launch: Launch, function: Function) -> None:
         self._launch, self._memory = launch, launch.routine.memory(launch.fmt, launch.out)
-
         self._x, self._function = launch.fmt.narrow(np.resize(POINTS, ROOM)), function
         self.log = watching.LaunchLog()
         self.is_flawed = False
@@ -139,7 +137,6 @@ class _Trial:
             tried = (self._x, *(self._launch.fmt.narrow(widen(self._x) * k) for k in (-1, 16)))
             changes = [_changed(x, self._outputs(x, n, grid, 0)) for x in tried]
             return np.any(changes, axis=0), False
-
         blanks = (3.0, 6.0)
         ys = [self._outputs(self._x, n, grid, blank) for blank in blanks]
         written = np.logical_or(
@@ -176,7 +173,6 @@ def _infer_roles(routine: CompiledRoutine, block: int, fmt: Format, out: Format)
     kinds = [parameter.kind for parameter in routine.parameters]
     wide = max(fmt, out, key=lambda each: each.bits)  # so that any array has room to be the output
     memory = routine.memory(wide)
-
     arrays = (k for k, kind in enumerate(kinds) if kind == "pointer")
     before = {k: wide.narrow(np.resize(np.roll(POINTS, k), ROOM)) for k in arrays}
     after = {

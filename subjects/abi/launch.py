@@ -89,7 +89,6 @@ class Launch:
             if role in signatures.DATA:
                 blank = -0.0 if self.adds else how.blank
                 fill = _one(self.out, blank) if role == "y" else _one(self.fmt, _BESIDE_INPUTS)
-
                 at = starts[role] = SIZE + (how.shift if role in how.shifted else 0)
                 wholes[role] = memory.padded(given.get(role, ()), at, at + size, fill)
                 arguments.append(wholes[role][at:])

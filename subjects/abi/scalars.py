@@ -19,7 +19,6 @@ def looped(routine: Any, count: int, fmt: Format, out: Format) -> ArrayFunction:
 
     def run(*inputs: HostArray) -> HostArray:
         y = np.empty_like(inputs[0], out.dtype)
-
         _apply(typed, inputs, tuple(x[0] for x in inputs), y)
         return y
 

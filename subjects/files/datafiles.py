@@ -37,7 +37,6 @@ def read(path: Path, wanted: Sequence[str], given: Format, out: Format | None = 
     """Read columns. Inputs alone are rounded to the format; with outputs, all must fit it."""
     suffix, notes = suffix_of(path), list[str]()
     formats = {name: (out or given) if name == "y" else given for name in wanted}
-
     arrays: list[NDArray[Any]]
     malformed = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
     with file_errors(f"Cannot read {path}", UsageError, *malformed):

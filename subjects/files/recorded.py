@@ -24,7 +24,6 @@ def rows(spec: Spec, function: Function, fmt: Format) -> datafiles.Columns:
     """The file's columns: each input, and then y."""
     try:
         return datafiles.read(Path(spec.source), (*function.arguments, "y"), fmt, function.out)
-
     except UsageError as error:
         raise SubjectError(str(error)) from None
 

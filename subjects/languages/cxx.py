@@ -120,7 +120,6 @@ def _first_that_compiles(
 ) -> tuple[Built, Callee]:
     if lacking := {fmt.name, function.output(fmt).name} - {*dialect.types}:
         raise UnsupportedError(f"This compiler has no {min(lacking)} type.")
-
     errors: list[CompileError] = []
     declared = second_best = refusal = None
     for code, address in _attempts(dialect, spec, function):
@@ -141,14 +140,12 @@ def _first_that_compiles(
             if not function.out:
                 raise refusal
             continue
-
         if address is None:
             found = built, calling.looped(spec, function, fmt, parameters[0].dtype)
             if not function.out or parameters[0].dtype == function.out.name:
                 return found
             second_best = second_best or found
             continue
-
         if any(parameter.kind == "pointer" for parameter in parameters):
             second_best = second_best or (built, Callee(spec, parameters))
             if not function.out or _reads_and_writes(parameters, codes, spec, function, fmt):

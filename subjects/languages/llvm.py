@@ -150,7 +150,6 @@ def _entry(
     output = next((kind for kind, dtype in _FLOATS.items() if dtype == out.name), None)
     if output is None or (not growth and output != result):
         raise UnsupportedError(f"LLVM cannot convert its {_FLOATS[result]} result to {out.name}.")
-
     code = _LOOP.format(
         convention=convention,
         entry=calling.LOOP,

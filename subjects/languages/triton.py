@@ -59,7 +59,6 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             types: list[Any] = [
                 _type_of(each, None if element is fmt else element) for each in parameters
             ]
-
             types = [tuple(types[:-2]), *types[-2:]] if jitted is _loop else types
             left = (_annotated(jitted, n) or kind for n, kind in zip(names, types, strict=True))
             signature = {n: "constexpr" if n in constants else next(left) for n in jitted.arg_names}
@@ -83,7 +82,6 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         if spec.signature or given:
             raise SubjectError("A scalar Triton function takes no signature and no definitions.")
         callee = calling.looped(spec, function, fmt, function.output(fmt).name)
-
         inner = {"function": kernel}
         try:
             built = compiled(_loop, callee.parameters, inner | {"alike": True})
@@ -206,7 +204,6 @@ def _parameters(
             parameters.append(
                 Parameter("pointer", (function.output(fmt) if is_output else fmt).name)
             )
-
     return parameters, defaults
 
 

@@ -83,7 +83,6 @@ class _JaxArrays(Memory):
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     # Off, JAX turns float64 into float32. On, a float64 constant would widen a narrower array.
     jax.config.update("jax_enable_x64", 64 in (fmt.bits, function.output(fmt).bits))
-
     index = spec.gpu(lambda: len(_gpus()))
     device = jax.devices("cpu")[0] if index is None else _gpus()[index]
     runtime = RuntimeInfo("cpu", cpus.of_xla(), versions=versions("jax", "jaxlib"))
@@ -96,7 +95,6 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
 
     if spec.built_in:
         operator, notes = JAX.express(function, fmt)
-
         _require_dtype(operator := jax.jit(operator), function, fmt)
         return kernel(operator, *notes)
     operator, note = (

@@ -80,7 +80,6 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     name = cpus.named(cpus.widest()) if index is None else gpu.name_of(index)
     used = {"onnxruntime": onnxruntime.__version__, **versions("onnx")}
     run = partial(_run, session, {each.name: _shape(each) for each in inputs}, element, out)
-
     return Kernel(run, RuntimeInfo(device, name, notes=tuple(notes), versions=used))
 
 
@@ -180,7 +179,6 @@ def _run(
         onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type, onnx_element_type=element
     )
     y = np.empty_like(padded[0], out.dtype)
-
     for start in range(0, len(y), size):
         feed = {}
         for (name, shape), x in zip(shapes.items(), padded, strict=True):

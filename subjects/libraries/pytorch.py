@@ -102,7 +102,6 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
 
     if spec.built_in:
         operator, notes = TORCH.express(function, fmt)
-
         plain = kernel(operator, *notes)
         return _compiled(plain, function, fmt) if spec.kind == "torch.compile" else plain
     operator = callables.resolve(spec)
@@ -115,7 +114,6 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         return operator(x.clone(), *others)  # a copy, so that it may work in place
 
     differentiated = kernel(partial(offers.gradient, _autograd, forward, function), note)
-
     return offers.own_callable(spec, function, fmt, kernel(operator), differentiated)
 
 
@@ -129,7 +127,6 @@ def _compiled(plain: Kernel, function: Function, fmt: Format) -> Kernel:
         return torch.compile(lambda *x: operator(*x), fullgraph=True, dynamic=True)
 
     graph, _ = TORCH.express(function, fmt, compile_)
-
     compiled = Kernel(partial(_run, graph, fmt), plain.runtime, plain.memory, shortest=2)
     compiled.from_host(*zeros)
     return compiled

@@ -22,7 +22,6 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         raise UnsupportedError(
             f"SciPy has no {working.name} functions: it would promote the input."
         )
-
     runtime = RuntimeInfo(device_name=cpus.scalar(), versions=versions("scipy"))
     return Kernel(operator, runtime.with_notes(*notes), offsets=True, views=True)
 

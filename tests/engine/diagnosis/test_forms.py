@@ -70,6 +70,7 @@ def test_a_product_worked_in_float32_is_sound(dtype):
         (exactly("mish_grad"), "silu_grad", "f16", "mish_grad", ""),
         (exactly("silu"), "silu_grad", "f16", "silu", ""),
         (exactly("relu6"), "relu", "f16", "relu6", ""),
+        (exactly("relu_backward"), "relu6_backward", "f16", "relu_backward", ""),
         (exactly("exp2"), "exp", "f32", "exp2", ""),
         (exactly("leaky_relu(0.2)"), "leaky_relu", "bf16", "leaky_relu(negative_slope=0.2)", ""),
         (exactly("softplus(2)"), "softplus", "f32", "softplus(beta=2)", ""),
@@ -83,6 +84,25 @@ def test_what_it_really_computes_is_named(subject, function, dtype, matches, wor
     found = findings(subject, function, dtype)["wrong_function"]
     assert (found.matches, found.severity) == (matches, "error"), found.message
     assert words in found.message
+
+
+def test_a_threshold_is_named_at_its_step():
+    found = findings(exactly("softplus(2, 5)"), "softplus(2)", "f32")
+    assert {kind: each.matches for kind, each in found.items()} == {
+        "step": "softplus(beta=2, threshold=5)"
+    }
+
+
+def test_a_wrong_slope_is_no_underflow():
+    found = findings(exactly("leaky_relu_backward(0.02)"), "leaky_relu_backward", "f32")
+    assert list(found) == ["wrong_function", "special_values"]  # the second for the slope at -inf
+
+
+def test_a_cast_to_e5m2_that_saturates_early():
+    def early(x):
+        return exactly("identity", out="e5m2")(np.where(abs(x) >= 32768, np.sign(x) * 57344, x))
+
+    assert grave(findings(early, "identity", "f16", out_dtype="e5m2")) == {"step", "special_values"}
 
 
 def product_first(x, x2):

@@ -28,8 +28,8 @@ def inputs(name, dtype, sweep="standard", interval=None):
         ("erfinv", "float64", "3abd172d5487c798"),
         ("gelu_grad", "float64", "0f91e311eb152e87"),
         ("add_gelu", "bfloat16", "0e8a540626fb0447"),
-        ("swiglu", "bfloat16", "49ea0a90f5f22fac"),
-        ("swiglu_backward", "float32", "578929e8ce20d96e"),
+        ("swiglu", "bfloat16", "0aa18371b00a7300"),
+        ("swiglu_backward", "float32", "8ca8629fd58f9b96"),
     ],
 )
 def test_the_standard_inputs_do_not_move(name, dtype, digest):
@@ -74,6 +74,11 @@ def test_every_narrow_x_meets_operands_of_both_signs_and_every_scale(name, dtype
             assert len(np.unique(x[wanted].view(f"u{x.itemsize}"))) == 2**fmt.bits
     for wanted in (widen(others[0]) < 0, widen(others[0]) > 0):
         assert len(np.unique(x[wanted].view(f"u{x.itemsize}"))) == 2**fmt.bits
+
+
+def test_each_other_operand_takes_every_16_bit_number():
+    for operand in inputs("swiglu_backward", "float16")[1:]:
+        assert len(np.unique(operand[np.isfinite(operand)].view(np.uint16))) == 2**16 - 2**11
 
 
 def test_a_cast_meets_its_ties():

@@ -40,7 +40,7 @@ def both_ways(name, spans, subject, out=None):
 
 
 def assert_same(fast, slow):
-    for field in ("inputs", "measured", "misrounded"):
+    for field in ("inputs", "measured", "misrounded", "saturated"):
         np.testing.assert_array_equal(fast[field], slow[field], err_msg=field)
     for field in ("count", "low", "high", "onset"):
         np.testing.assert_array_equal(fast["faults"][field], slow["faults"][field], err_msg=field)
@@ -85,7 +85,8 @@ def test_blocks_judge_a_narrower_output(name, out):
     for factor in (1, 1.004):
 
         def subject(x, factor=factor):
-            return rounded(name, "f32", x * np.float32(factor), out_dtype=out)
+            top = FORMATS[out].largest if factor > 1 else np.inf  # a store that saturates
+            return rounded(name, "f32", np.clip(x * np.float32(factor), -top, top), out_dtype=out)
 
         assert_same(*both_ways(name, spans, subject, FORMATS[out]))
 

@@ -31,7 +31,6 @@ def plain_judge(function, fmt, x, y):
     low, high = (b if math.isinf(b) else fmt.round(np.array(b)) for b in RANGES[function.name])
     faults, errors, misrounded = Counter(), [], 0
     truths = [exact.evaluate(function.call([value]), fmt, with_lead=True)[0] for value in x]
-
     for a, b, truth in zip(x, y, truths, strict=True):
         r = truth.rounded
         subnormal = [0 < abs(value) < fmt.least_normal for value in (a, r)]

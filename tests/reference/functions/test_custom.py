@@ -1,5 +1,6 @@
 """Users' own functions, written naively, against the built-in definitions of the same ones."""
 
+import math
 import subprocess
 import sys
 
@@ -45,6 +46,10 @@ def tanhshrink(x): return x - mp.tanh(x)
 def leaky_relu(x, slope=mp.mpf("0.01")): return max(x, slope * x)
 def gelu_grad(x): return 7
 def notch(x): return 0 if 1.3 < x < 1.3001 or x == 2.5 else x
+def sin(x): return mp.sin(x)
+def stairs(x): return mp.floor(4 * x) / 4
+def late(x): return x - 1e300
+def fma(x, x2, x3): return x * x2 + x3
 def shifted(x): return max(3 * x - 1.5, x)
 def swiglu(x, x2): return silu(x) * x2
 def swiglu_backward(x, x2, x3): return mp.diff(silu, x) * x2 * x3
@@ -127,6 +132,25 @@ def test_it_takes_every_form_and_gets_a_table(file, name, form):
     finite = np.isfinite(true.rounded)
     assert (found.ulp_exponent == true.ulp_exponent)[finite].all()
     assert found.by_table.mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "expected"),
+    [
+        ("sin_grad", [1e100], math.cos(1e100)),
+        ("stairs_grad", [0.25], 0.0),
+        ("late", [math.inf], math.inf),
+        ("fma", [math.inf, 1, -1e300], math.inf),
+        ("fma", [-math.inf, -1e-300, -1], math.inf),
+        ("fma", [math.inf, 1, -math.inf], math.nan),
+        ("fma", [0, math.inf, 1], math.nan),
+        ("fma", [math.inf, 0, 1], math.nan),
+        ("swiglu", [-math.inf, 1e300], -0.0),
+    ],
+)
+def test_far_and_infinite_inputs(file, name, inputs, expected):
+    found = custom.lookup(f"{file}:{name}").exact(FORMATS["float64"], inputs).rounded
+    assert found.hex() == expected.hex()
 
 
 def test_its_own_name_comes_before_a_form_and_a_built_in(file):

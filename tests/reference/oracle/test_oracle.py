@@ -89,7 +89,6 @@ def test_condition_number(name):
     x = [
         sign * size for size in sizes for sign in (1, -1) if low < sign * size < high and size != 3
     ]
-
     truth = oracle.evaluate(function, F64, np.array([x]))
     for i, value in enumerate(x):
         found = mp.ldexp(truth.condition[i], int(truth.condition_exponent[i]))
@@ -143,7 +142,6 @@ def test_a_new_function_is_one_definition():
     gap = Asymptote.of(lambda x: -2 * x / ((1 + mp.exp(x)) ** 2 + 1), slope=1)
     function = Function("new", Definition(mish, right=gap))
     assert function.in_form(GRADIENT).exact(F64, [0.0]).rounded == 0.6
-
     x = [-800.0, -20.0, -1.25, -(2.0**-30), -0.0, 0.375, 5.0, 64.0]
     assert agree(function, F32, x).by_table.all()
     assert oracle.evaluate(function, F64, np.array([[5.0]])).rounded[0] == pytest.approx(4.99955208)
