@@ -5,7 +5,6 @@ It takes about ten minutes on two cores, and exits 1 if a target is missed. Name
 """
 
 import json
-import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -105,7 +104,7 @@ def own_function() -> Iterator[Figure]:
         )
         subject = "torch:torch.nn.functional:mish"
         for sweep in (*(("-d", dtype) for dtype in formats.WIDE), EXHAUSTIVE):
-            runs = range(1 if sweep is EXHAUSTIVE else 3)
+            runs = range(2 if sweep is EXHAUSTIVE else 3)
             ours, theirs = (
                 min(audit(subject, "-f", name, *sweep).seconds for _ in runs)
                 for name in ("mish", f"{file}:mish")
@@ -205,7 +204,6 @@ def shares() -> Iterator[Figure]:
             what = f"float64 {name}: {peer / 1000:.0f} us by mpmath, {ours:.0f} ns; times faster"
             yield Figure(what, peer / ours, ">=", 100)
         names = [function.name for function in functions.every(forms.PLAIN, forms.GRADIENT)]
-        names = os.environ["NAMES"].split() if "NAMES" in os.environ else names
         found = dict(
             zip(names, own_shares(workers, names, "float32", "exhaustive", 15), strict=True)
         )

@@ -19,6 +19,7 @@ from ulpwatch.reference.definition import Definition
 from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.exact import Call, Exact
 from ulpwatch.reference.formats import Floats, Format, Ordinals
+from ulpwatch.reference.sampling import landmarks, operands
 from ulpwatch.reference.tables.shape import Shape
 
 Inputs = Floats  # a row for each argument, and a column for each point
@@ -169,12 +170,12 @@ class Function:
     def sample(self, fmt: Format, low: int, high: int) -> Ordinals:
         """The standard sweep's inputs between two ordinals, where there are too many for all."""
         form, out = self.form, self.output(fmt)
-        marks = sampling.landmarks(self.definition if form.own == 1 else None, fmt, out)
+        marks = landmarks.of(self.definition if form.own == 1 else None, fmt, out)
         if form.ordered:
             return sampling.singles(marks, fmt, out, low, high, self.tabulated)
         if form.is_sum and form.own == 1:
-            return sampling.pairs(marks, fmt, low, high)
-        return sampling.products(marks, fmt, low, high, len(form.arguments) - 1, self.tabulated)
+            return operands.pairs(marks, fmt, low, high)
+        return operands.products(marks, fmt, low, high, len(form.arguments) - 1, self.tabulated)
 
     def parse(self, fmt: Format, text: str) -> list[float]:
         """A point as it is typed, with commas between its inputs."""

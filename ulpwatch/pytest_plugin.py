@@ -40,9 +40,11 @@ class SuiteFile(pytest.File):
         def judge(check: "Check") -> "CaseVerdict":
             return next(iter(gating.Gate(settings).judge([check], known).values()))
 
-        items: dict[str, Any] = {"-".join(each.case.key): partial(judge, each) for each in checks}
+        items: dict[str, Any] = {
+            "-".join(filter(None, c.case.key)): partial(judge, c) for c in checks
+        }
         gone = compare.vanished(known, {check.case.key for check in checks})
-        items |= {each.name.replace(" ", "-"): each.model_copy for each in gone}
+        items |= {"-".join(filter(None, each.key)): each.model_copy for each in gone}
         return (CaseItem.from_parent(self, name=name, judge=it) for name, it in items.items())
 
 

@@ -46,7 +46,7 @@ def find(evidence: Evidence, unexplained: Mask) -> tuple[list[Finding], Mask]:
 
 
 def _is_rough(p: JudgedPoints) -> bool:
-    return len(p) > 4 * _TURNS and np.count_nonzero(np.diff(np.sign(p.gap))) >= _TURNS
+    return len(p) > 4 * _TURNS and int(np.count_nonzero(np.diff(np.sign(p.gap)))) >= _TURNS
 
 
 def _fades(p: JudgedPoints) -> bool:

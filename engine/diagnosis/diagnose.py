@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from ulpwatch.engine.diagnosis import (
+    bias,
     cancellation,
+    double_rounding,
     faults,
     gaps,
     matching,
     products,
-    rounding,
     steps,
 )
 from ulpwatch.engine.diagnosis.evidence import Evidence
@@ -26,24 +27,20 @@ def diagnose(evidence: Evidence, shapes: bool) -> list[Finding]:
         return list(faults.find(evidence))
     if not evidence.function.form.ordered and (rearranged := matching.rearranged(evidence)):
         return [rearranged]
-    twice, explained = rounding.double_rounding(evidence) or (
-        None,
-        np.zeros(len(evidence.points), np.bool_),
-    )
-    rounded = [twice] if twice else rounding.biased(evidence)
     p, form = evidence.points, evidence.function.form
+    twice, explained = double_rounding.find(evidence) or (None, np.zeros(len(p), np.bool_))
+    rounded = [twice] if twice else bias.find(evidence)
     if form.factors or form.own > 1:
-        parted = products.Parted(evidence)
+        parted = products.PartedProduct(evidence)
         kept = replace(evidence, points=p[~parted.is_excused].joined(parted.along))
         along = _along_a_line(parted.line, np.zeros(len(parted.line.points), np.bool_))
         shaped = [*along, *parted.findings(explained, [*rounded, *along])]
     else:
         kept, measured = evidence, np.isfinite(p.error) & np.isfinite(p.where)
         shaped = _along_a_line(evidence.measurable(), explained[measured])
-    is_other = any(
-        each.kind == "wrong_function" and each.gap and each.own_error is not None for each in shaped
-    )
-    return [*faults.find(kept), *([] if is_other and not twice else rounded), *shaped]
+    # The errors of a subject that computes something else lean as a matter of course.
+    is_identified = any(each.own_error is not None for each in shaped)
+    return [*faults.find(kept), *([] if is_identified and not twice else rounded), *shaped]
 
 
 def _along_a_line(evidence: Evidence, explained: Mask) -> list[Finding]:

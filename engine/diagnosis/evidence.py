@@ -120,6 +120,19 @@ class Evidence:
         witness = Witness.of(self.audited, self.fmt, at.inputs, float(at.y))
         return finding.shown(self.audited, self.fmt, ranges, witness, why)
 
+    def shown_throughout(
+        self, finding: Finding, why: str, p: JudgedPoints, mask: Mask, alike: Mask | bool = True
+    ) -> Finding:
+        """A finding on rounding, with a plain witness from the masked points of `p`.
+
+        It has a range for each sign, over those and the misrounded points that are `alike`.
+        """
+        where = np.append(p.where[mask], self.points.where[alike & self.points.misrounded])
+        sides = (where[np.isfinite(where) & side] for side in (where < 0, where >= 0))
+        ranges = [AffectedRange.of(float(x.min()), float(x.max())) for x in sides if len(x)]
+        plainness = np.minimum(abs(p.error), 1) - np.minimum(remoteness(p.where), 99) / 8
+        return self.shown(finding, why, ranges, p[int(np.where(mask, plainness, -np.inf).argmax())])
+
     def with_underflow(self, mask: Mask) -> Mask:
         """The mask, extended to the errors near underflow that lie next to it."""
         near_underflow = self.near_underflow(self.points) & self.beyond_noise(self.points)

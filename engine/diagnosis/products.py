@@ -19,7 +19,7 @@ from ulpwatch.reference import oracle
 from ulpwatch.reference.formats import FORMATS, Floats, Mask, widen
 
 
-class Parted:
+class PartedProduct:
     """`line` is the evidence along x. The masks are of the whole evidence's points."""
 
     def __init__(self, evidence: Evidence) -> None:

@@ -13,6 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ulpwatch.engine.judging import judge
+from ulpwatch.engine.judging.block_outputs import (
+    CLASSES,
+    NOT_FINITE,
+    Singles,
+    classify_outputs,
+    extent,
+    gather_finite,
+    scan_outputs,
+)
 from ulpwatch.engine.judging.judge import FaultBounds
 from ulpwatch.engine.model.tally import BUCKETS, SUM_SCALE, Tally
 from ulpwatch.reference import compiled
@@ -23,14 +32,12 @@ from ulpwatch.reference.oracle.block import Block, error_at, size_of
 from ulpwatch.reference.oracle.point import CompiledFormat, expand, round_expansion
 from ulpwatch.reference.tables.pieces import Table
 
-Singles = NDArray[np.float32]
 Measures = tuple[float, float, float, int, int]
 """The largest, summed and largest scaled error; how many are surely, and maybe, misrounded."""
 LARGEST, SMALLEST = 16384, 32
 _FINE = 2.0**-40
 """In ULP. A block this exact names its worst input itself. Where the errors are level, as for
 softplus near 0, every input would otherwise be a candidate for the table."""
-_CLASSES, _NOT_FINITE = 16, 0xFF00  # of outputs: by sign, by being out of range, and by rank
 _MEASURED = np.dtype([("start", "i8"), ("size", "i8"), ("least", "f8"), ("most", "f8")])
 
 
@@ -142,18 +149,6 @@ def _kind(value: float, least_normal: float) -> int:
     return 2 * rank + (compiled.bits_of(value) < 0)
 
 
-@jit
-def _scan_outputs(y: Singles, direction: float) -> tuple[float, float, int]:
-    """The outputs with the least and the greatest bits, and how many move the wrong way."""
-    bits, sign = y.view(np.int32), np.float32(direction)
-    low = high = bits[0]
-    reversals = np.int32(0)
-    for i in range(len(y) - 1):
-        low, high = min(low, bits[i + 1]), max(high, bits[i + 1])
-        reversals = np.int32(reversals + (y[i + 1] * sign < y[i] * sign))
-    return single(low), single(high), int(reversals)
-
-
 @compiled.inlined
 def _measure_as(block: Block, straight: bool, ramp: Floats, y: Singles) -> Measures:
     per_ulp, w = two_to(-block.ulp_exponent), block.weight
@@ -205,7 +200,7 @@ def _reduce(
     if math.isnan(direction):
         return refused
 
-    y_low, y_high, reversals = _scan_outputs(y, direction)
+    y_low, y_high, reversals = scan_outputs(y, direction)
     kind = _kind(y_low, 0.0)
     uniform = kind == _kind(y_high, 0.0)
     uniform &= (y_low < bounds.low) == (y_high < bounds.low)
@@ -216,10 +211,10 @@ def _reduce(
         return refused
 
     row, peak = tally[number], -1.0
-    present = 0 if uniform else _classify_outputs(bounds, y, scratch.classes)
+    present = 0 if uniform else classify_outputs(bounds, y, scratch.classes)
     finite = y[:0] if uniform and not math.isfinite(y_low) else y
-    if present & _NOT_FINITE:
-        count = _gather_finite(ramp, y, scratch.finite_ramp, scratch.finite_y)
+    if present & NOT_FINITE:
+        count = gather_finite(ramp, y, scratch.finite_ramp, scratch.finite_y)
         finite, ramp = scratch.finite_y[:count], scratch.finite_ramp[:count]
     if not math.isfinite(r):
         is_alike = y_low == y_high or (uniform and not len(finite))
@@ -245,10 +240,10 @@ def _reduce(
     row["inputs"] += size
 
     # The first output of each class stands for all of it, and the last widens the faults' range.
-    for each in range(1 if uniform else _CLASSES):
+    for each in range(1 if uniform else CLASSES):
         if uniform or present >> each & 1:
             start, end, count = (
-                (0, size - 1, size) if uniform else _extent(scratch.classes[:size], each)
+                (0, size - 1, size) if uniform else extent(scratch.classes[:size], each)
             )
             mask = judge.classify(bounds, low, _at(y, start), r)
             if mask:
@@ -299,41 +294,6 @@ def _miss(block: Block, fmt: CompiledFormat, peak: float, least_output: float) -
     whole = block.ulp_exponent + fmt.precision - 1 == fmt.emin
     whole |= least_output >= ulp * two_to(fmt.precision - 1)
     return float(np.floor(steps) if whole else steps) * ulp
-
-
-@jit
-def _classify_outputs(bounds: FaultBounds, y: Singles, classes: NDArray[np.uint8]) -> int:
-    """Number each output by all that its faults depend on. Gives a bit for each number met."""
-    bits, low, high = y.view(np.int32), np.float32(bounds.low), np.float32(bounds.high)
-    present = np.uint32(0)
-    for i in range(len(y)):
-        size = np.int32(bits[i] & 0x7FFFFFFF)
-        rank = np.int32((size != 0) + (size >= 0x7F800000) + (size > 0x7F800000))
-        number = np.uint32(4 * rank + 2 * ((y[i] < low) | (y[i] > high)) + (bits[i] < 0))
-        classes[i], present = number, np.uint32(present | np.uint32(1) << number)
-    return int(present)
-
-
-@jit
-def _extent(classes: NDArray[np.uint8], wanted: int) -> tuple[int, int, int]:
-    """The first and the last place of a class that is present, and how often it occurs."""
-    start, end, count, number = 0, len(classes) - 1, np.int16(0), np.uint8(wanted)
-    for i in range(len(classes)):
-        count = np.int16(count + (classes[i] == number))
-    while classes[start] != number:
-        start += 1
-    while classes[end] != number:
-        end -= 1
-    return start, end, int(count)
-
-
-@jit
-def _gather_finite(ramp: Floats, y: Singles, kept_ramp: Floats, kept_y: Singles) -> int:
-    count = 0
-    for i in range(len(y)):
-        kept_ramp[np.uint64(count)], kept_y[np.uint64(count)] = ramp[i], y[i]
-        count += abs(y[i]) < np.float32(np.inf)
-    return count
 
 
 @jit

@@ -55,6 +55,11 @@ class JudgedPoints:
         same: Mask = (self.y == self.r) & (np.signbit(self.y) == np.signbit(self.r))
         return same | (np.isnan(self.y) & np.isnan(self.r))
 
+    @property
+    def misrounded(self) -> Mask:
+        """Where y has an error in ULP, and is not r."""
+        return np.asarray(np.isfinite(self.error) & (self.y != self.r))
+
     def per_unit(self, scale: Floats) -> "JudgedPoints":
         """With the true value and the gap divided by a product's factors. The output stays."""
         with np.errstate(all="ignore"):

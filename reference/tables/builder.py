@@ -16,11 +16,10 @@ from typing import Any, NamedTuple
 from mpmath import mp
 
 from ulpwatch.reference import ends, exact
-from ulpwatch.reference.definition import Definition, Lead, Real, fraction, magnitude, real
+from ulpwatch.reference.definition import Definition, Lead, Real, magnitude, real
 from ulpwatch.reference.errors import FormulaError
-from ulpwatch.reference.tables import chebyshev, samples
+from ulpwatch.reference.tables import chebyshev, fits, samples
 from ulpwatch.reference.tables.pieces import (
-    BOUND,
     EXACT,
     FITTED,
     LOGARITHMIC,
@@ -37,7 +36,6 @@ _TOP = mp.ldexp(1, 1025)  # above any sum of two floats
 _SEEDS = (-512, -256, -128, -64, -32, -16, -8, -4, -2, -1, 0, 1, 2, 3, 4, 5, 6, 8, 12, 24, 64, 256)
 """The binades of distance from a mark at which pieces first end."""
 _NEAREST = 100  # a mark's own piece is fitted from 2^-100 of its width
-_SPREAD = 8  # bits between a piece's least and largest value, as evaluation errs by the largest
 _CHECKS = 7  # points that must agree, for a piece that needs no fit
 
 
@@ -150,7 +148,7 @@ class SideBuilder:
             distances = chebyshev.nodes(abs(inner.size - mark), width)
             seen = [inner]
             seen += [self._sampler.beyond(inner.lead, mark + way * d) for d in distances[1:]]
-            if fields := self._linear(mark, seen, int(mp.nint(order))):
+            if fields := fits.linear(mark, seen, int(mp.nint(order))):
                 seen[0] = self._sampler.at(near) if mark else inner._replace(size=near)
                 return Piece(float(min(near, edge)), FITTED, inner.lead, fields, seen[::way]), edge
         return None
@@ -244,40 +242,9 @@ class SideBuilder:
         inner = chebyshev.nodes(first, last)[1:-1]
         inner = [mark + way * (2**node if by_logarithm else node) for node in inner]
         seen = [self._sampler.beyond(lead, size) for size in (near.size, *inner, far.size)]
-        fields = self._logarithmic(mark, seen) if by_logarithm else self._linear(mark, seen, 0)
+        fields = fits.logarithmic(mark, seen) if by_logarithm else fits.linear(mark, seen, 0)
         kind = LOGARITHMIC if by_logarithm else FITTED
         return Piece(float(a.size), kind, lead, fields, seen[:: int(way)]) if fields else None
-
-    def _is_smooth(self, seen: Sequence[Sample]) -> bool:
-        """Whether the remainder keeps its sign, and leaves most of the lead standing."""
-        return len({mp.sign(each.remainder) for each in seen}) == 1 and all(
-            each.remainder
-            and mp.isfinite(each.remainder)
-            and abs(each.total) > abs(each.remainder) / 4
-            for each in seen
-        )
-
-    def _linear(self, mark: Real, seen: Sequence[Sample], power: int) -> dict[str, Any] | None:
-        if not self._is_smooth(seen):
-            return None
-        distances = [abs(each.size - mark) for each in seen]
-        values = [each.remainder / d**power for each, d in zip(seen, distances, strict=True)]
-        exponent = max(map(magnitude, values))
-        values = [mp.ldexp(value, -exponent) for value in values]
-        least = min(map(abs, values))
-        if magnitude(least) < -_SPREAD or magnitude(distances[-1] - distances[0]) < -1000:
-            return None
-        fields = chebyshev.fit(distances[0], distances[-1], values, least * BOUND)
-        return fields and fields | {"power": power, "exponent": exponent, "anchor": _parts(mark)}
-
-    def _logarithmic(self, mark: Real, seen: Sequence[Sample]) -> dict[str, Any] | None:
-        if not self._is_smooth(seen):
-            return None
-        first, last = (mp.log(abs(seen[k].size - mark), 2) for k in (0, -1))
-        values = [mp.log(abs(each.remainder), 2) for each in seen]
-        fields = chebyshev.fit(first, last, values, mp.mpf(BOUND))
-        sign = float(mp.sign(seen[0].remainder))
-        return fields and fields | {"sign": sign, "anchor": _parts(mark)}
 
     def _with_tail(self, found: list[Piece]) -> list[Piece]:
         """Give a tail that has underflowed its condition number, by which errors are scaled.
@@ -293,34 +260,10 @@ class SideBuilder:
         if start == len(found):
             return kept
         tail = found[start]
-        fields = (tail.fields or {}) | _tail_condition(self._definition, self._side * tail.start)
+        fields = (tail.fields or {}) | fits.tail_condition(
+            self._definition, self._side * tail.start
+        )
         return [*kept, tail._replace(fields=fields)]
-
-
-def _tail_condition(definition: Definition, edge: float) -> dict[str, Any]:
-    """The condition number past `edge`, as |x|^power 2^exponent P(t) with t linear in edge / x.
-
-    A formula that cancels shows nothing there. Then the power before the edge is continued.
-    """
-
-    def condition(times: Real, depth: int = 64) -> Real:
-        return exact.condition(definition, mp.mpf(float(edge * times)), depth)
-
-    def order(a: Real, b: Real) -> int:
-        return min(max(round(mp.log(a / b, 2)), 0), 64) if a and b else 0
-
-    low, power = mp.ldexp(1, -14), order(condition(32), condition(16))
-    values = [condition(1 / u) * abs(u / edge) ** power for u in chebyshev.nodes(low, mp.one)]
-    exponent = max(map(magnitude, values))
-    scaled = [mp.ldexp(value, -exponent) for value in values]
-    fields = chebyshev.fit(low, mp.one, scaled, min(scaled) / 2**24) if power else None
-    if fields is None:
-        near, nearer = condition(0.5, 4000), condition(0.25, 4000)
-        power, exponent = order(near, nearer), 0
-        level = near / mp.mpf(abs(edge) / 2) ** power
-        exponent = magnitude(level)
-        fields = chebyshev.fit(low, mp.one, [mp.ldexp(level, -exponent)] * TERMS, mp.one) or {}
-    return fields | {"power": power, "exponent": exponent}
 
 
 def _seeded(mark: Real, low: Real, high: Real) -> Iterator[Real]:
@@ -338,10 +281,3 @@ def _after(mark: Real) -> float:
 def _before(mark: Real) -> float:
     near = float(mark)
     return near if near < mark else math.nextafter(near, 0)
-
-
-def _parts(mark: Real) -> list[float]:
-    parts: list[float] = []
-    for _ in range(3):
-        parts.append(float(fraction(mark) - sum(map(Fraction, parts))))
-    return parts

@@ -53,7 +53,8 @@ def test_torchs_swiglu_rounds_twice_and_little_else():
 
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])
 def test_a_product_worked_in_float32_is_sound(dtype):
-    assert grave(findings(in_float32(lambda x, x2: silu(x) * x2), "swiglu", dtype)) == set()
+    found = findings(in_float32(lambda x, x2: silu(x) * x2), "swiglu", dtype)
+    assert (grave(found), "double_rounding" in found) == (set(), False)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
-"""Faults of rounding itself: done twice, or done in one direction.
+"""Outputs that are those of a rounded intermediate, rounded again.
 
-Either leaves errors of about 1 ULP, which every other finding takes for noise.
+That leaves errors of about 1 ULP, which every other finding takes for noise. So each likely way to
+round twice is worked through, and must predict which outputs are misrounded.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,17 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ulpwatch.engine.diagnosis.evidence import Evidence, remoteness
+from ulpwatch.engine.diagnosis.evidence import Evidence
 from ulpwatch.engine.inputs.batches import InputList
-from ulpwatch.engine.judging.points import JudgedPoints
-from ulpwatch.engine.model.parts import AffectedRange, Finding, Severity
+from ulpwatch.engine.model.parts import Finding, Severity
 from ulpwatch.reference import oracle
 from ulpwatch.reference.formats import FORMATS, Floats, Format, Mask
 from ulpwatch.reference.forms import Inputs
 
 _FEWEST = 6  # points that tell an explanation from correct rounding
 _FOLLOWED, _EXPLAINED = 0.9, 0.7  # the shares of those, and of all misrounded points, that must fit
-_LEANING = 0.35  # ULP of mean error. Rounding to nearest gives 0, and dropping bits 1/2.
 _DOUBLE = FORMATS["float64"]
 
 
@@ -33,13 +32,16 @@ class TwoRoundings(NamedTuple):
     outputs: Callable[[Inputs], Floats]
 
 
-def double_rounding(evidence: Evidence) -> tuple[Finding, Mask] | None:
+def find(evidence: Evidence) -> tuple[Finding, Mask] | None:
     """The finding, and the points of the evidence that it explains."""
     p, out = evidence.ordinary, evidence.out
-    p = p if _is_misrounded(p).sum() >= _FEWEST else p.joined(evidence.points)
+    if evidence.function.form.ordered and p.misrounded.sum() < _FEWEST:
+        p = p.joined(evidence.points)  # a cast through a wide format shows only beside a tie
     p = p[np.isfinite(p.error) & (abs(p.r) >= out.least_normal)]
-    wrong, best = _is_misrounded(p), None
+    wrong, best = p.misrounded, None
     for way in _ways(evidence) if wrong.sum() >= _FEWEST else ():
+        if way.through.bits >= max(32, evidence.fmt.bits) and way.through.bits > out.bits:
+            continue  # that is how a sound kernel works
         predicted = out.round(way.outputs(p.inputs))
         telling, fits = predicted != p.r, predicted == p.y
         if telling.sum() < _FEWEST or fits[telling].mean() < _FOLLOWED:
@@ -64,7 +66,7 @@ def double_rounding(evidence: Evidence) -> tuple[Finding, Mask] | None:
     why += "" if is_usual else " Keep it in float32, and round once."
     severity: Severity = "note" if is_usual else "warning"
     found = Finding("double_rounding", severity, what)
-    return _shown(evidence, found, why, p, fits & wrong, explained), explained
+    return evidence.shown_throughout(found, why, p, fits & wrong, explained), explained
 
 
 def _ways(evidence: Evidence) -> Iterator[TwoRoundings]:
@@ -136,68 +138,3 @@ def _ways(evidence: Evidence) -> Iterator[TwoRoundings]:
             yield TwoRoundings(words, fmt, partial(product, own, fmt, f"Fr{a}r{b}"))
     if form.ordered and fmt.bits < 32 and not form.is_gradient:
         yield TwoRoundings(f"the factor {name} / x", fmt, rounded_gate)
-
-
-def biased(evidence: Evidence) -> list[Finding]:
-    p, out = evidence.ordinary, evidence.out
-    p = p[np.isfinite(p.error) & (abs(p.r) >= out.least_normal)]
-    offset = np.ldexp(p.y - p.r, -p.ulp_exponent) - p.error
-    telling = abs(offset) > 1 / 16  # an exact value cannot be rounded the wrong way
-    near = telling & (abs(p.error) <= 2)
-    if near.sum() < max(2 * _FEWEST, _FOLLOWED * telling.sum()):
-        return _ties(evidence)
-    way, leaning = _direction(p[near])
-    mean, spread = leaning.mean(), leaning.std()
-    if mean < max(_LEANING, 4 * spread / np.sqrt(near.sum())):
-        return _ties(evidence)
-    is_directed = np.quantile(abs(leaning - 0.5), 0.98) < 0.55
-    cause = "a store drops bits and does not round" if is_directed else "a constant is rounded"
-    severity: Severity = "warning" if is_directed or out.bits < 32 else "note"
-    found = Finding("biased", severity, f"Its errors lean {way}, by {mean:.2f} ULP on average,")
-    why = (
-        "Rounding to nearest leans neither way. Such errors add up in a sum, and come when "
-        f"{cause}."
-    )
-    return [_shown(evidence, found, why, p, near & _is_misrounded(p), np.True_)]
-
-
-def _ties(evidence: Evidence) -> list[Finding]:
-    """Rounding to nearest, but with every tie sent one way."""
-    p = evidence.ordinary.joined(evidence.points)
-    p = p[np.isfinite(p.error) & (abs(p.r) >= evidence.out.least_normal)]
-    wrong = _is_misrounded(p)
-    if wrong.sum() < _FEWEST or (abs(p.error[wrong]) != 0.5).any():
-        return []
-    way, leaning = _direction(p[wrong])
-    found = Finding("biased", "note", f"Ties are rounded {way}, and not to even,")
-    return [_shown(evidence, found, "", p, wrong, np.True_)] if leaning.min() > 0 else []
-
-
-def _direction(p: JudgedPoints) -> tuple[str, Floats]:
-    """The way in which the errors lean most, and each of them measured that way."""
-    outwards = p.error * np.sign(p.r)
-    ways = {"towards zero": -outwards, "away from zero": outwards, "down": -p.error, "up": p.error}
-    return max(ways.items(), key=lambda way: way[1].mean())
-
-
-def _is_misrounded(p: JudgedPoints) -> Mask:
-    return np.asarray(np.isfinite(p.error) & (p.y != p.r))
-
-
-def _shown(
-    evidence: Evidence,
-    found: Finding,
-    why: str,
-    p: JudgedPoints,
-    mask: Mask,
-    alike: Mask | np.bool_,
-) -> Finding:
-    """With a plain witness from the masked points, and a range for each sign of x."""
-    every = evidence.points
-    where = np.append(p.where[mask], every.where[alike & _is_misrounded(every)])
-    where = where[np.isfinite(where)]
-    sides = (where[where < 0], where[where >= 0])
-    ranges = [AffectedRange.of(float(each.min()), float(each.max())) for each in sides if len(each)]
-    shown = p[mask]
-    plainness = np.minimum(abs(shown.error), 1) - np.minimum(remoteness(shown.where), 99) / 8
-    return evidence.shown(found, why, ranges, shown[int(plainness.argmax())])
