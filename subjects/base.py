@@ -34,8 +34,11 @@ class Spec:
     pickled: bytes = field(default=b"", repr=False)
     flags: tuple[str, ...] = ()  # for its compiler
     signature: str | None = None  # what each parameter is, where that is not clear
-    grid: str | None = None  # a kernel's blocks: a number, or `n/K` for one to each K elements
-    block: int | None = None  # the threads of each
+    grid: str | None = None  # a kernel's blocks, such as `n/256` or `rows,cols/128`
+    block: int | str | None = None  # the threads of each, likewise
+    multiple: int | None = None  # it is only ever given a multiple of so many elements, or columns
+    aligned: int | None = None  # bytes, to which its arrays always are
+    setup: str | None = None  # a function of its file, to call first
     dtype_declared: bool = False  # by giving a signature, and naming one dtype only
     directory: str = ""  # what relative paths start from, if not the working directory
     nameless: bool = False  # no command line can name it as it was typed
@@ -147,6 +150,7 @@ class Placement(NamedTuple):
     shift: int = 0
     check: Literal["inputs", "guards", "page_after", "page_before"] | None = None
     order: ThreadOrder = "usual"  # of an emulated kernel's threads
+    columns: int = 0  # of the matrices, for a kernel that has `widths`; 0 leaves them to it
     other_driver: bool = False  # with the built-in functions as another driver may define them
 
 
@@ -165,6 +169,8 @@ class Kernel:
     in_place: bool = False  # it is declared to write to its input
     placed: Callable[[Placement], ArrayFunction] | None = None  # where we lay out its arrays
     arrays: tuple[str, ...] = ()  # those that the user's own compiled code indexes
+    widths: tuple[int, ...] = ()  # if it takes matrices, the numbers of columns to try
+    aligned: int = 1  # bytes. No probe gives it an array that is less well aligned.
     has_other_driver: bool = False
     out: Format | None = None  # of its output, if not that of its inputs. The worker sets it.
 

@@ -16,6 +16,7 @@ from ulpwatch.reference.forms import Function
 _FEW = 8  # inputs
 _MOST_TRIED = 3  # functions, on all the evidence
 _NEARER = 4  # times: a guess must shrink the error this much
+_ROUGH = 2.0**-8  # the relative error of a rough kernel
 _MOST = 0.75  # at this share of the inputs that can tell
 
 
@@ -157,6 +158,11 @@ def _function(evidence: Evidence, other: Function) -> Match | None:
     # Where it keeps to the audited function in part, it has a cutoff, and is no other function.
     faithful = decisive & (abs(p.gap) * _NEARER < abs(q.gap)) & (abs(p.error) <= PLAIN)
     if np.count_nonzero(faithful) > max(np.count_nonzero(decisive) / 32, _FEW):
+        return None
+    # Over a narrow range some function is always nearer. It must be as near as a kernel of it is.
+    rough = max(_ROUGH, 2.0 ** (2 - evidence.out.precision))
+    near = (abs(q.gap) <= rough * abs(q.v)) | (abs(q.gap) * _NEARER**4 < abs(p.gap))
+    if np.mean(near[decisive]) < 1 / 3:
         return None
     gap, own_error = (float(np.nanmax(abs(each[decisive]))) for each in (p.gap - q.gap, q.gap))
     why = (

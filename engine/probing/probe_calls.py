@@ -27,7 +27,7 @@ USUAL = (
 )
 LARGE = ("many_workgroups", "many_elements")
 SIZE = 4096  # elements in the base call
-_RAGGED, _SHIFTS = 259, range(1, 20)
+_RAGGED, _MOST_SHIFT = 259, 19
 _LENGTHS = (2, *(2**k + d for k in range(2, 9) for d in (-1, 0, 1)), 1023, 1025, 4095, 4099, 4351)
 _LARGE = dict(zip(LARGE, (65536 * 1024 + _RAGGED, 2**31 + _RAGGED), strict=True))
 _SPECIAL, _TAILED = 16, 287  # each of the first values ends an array that has a tail
@@ -70,7 +70,7 @@ def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
                 return [moved, _long(SIZE + 3)]
             ending = (_long(_TAILED, (k + 1 - _TAILED) % SIZE) for k in range(_SPECIAL))
             ragged = (_long(n, 37 * n % SIZE) for n in _LENGTHS)
-            return [moved, *ragged, *ending, _long(2**16 + _RAGGED)]
+            return [moved, *ragged, *ending, _long(2**16 + _RAGGED), *_matrices(kernel)]
         case "offsets" | "unequal_offsets":
             return _offsets(kernel, case, together=name == "offsets")
         case "strided" | "transposed" if not kernel.views:
@@ -90,7 +90,8 @@ def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
             return "No compiled code of yours indexes its arrays."
         case "bounds":
             lengths = (13, 1, _RAGGED, 33 * 32, SIZE, SIZE + 3)
-            return [_long(n)._replace(placement=Placement(check="guards")) for n in lengths]
+            calls = (*map(_long, lengths), *_matrices(kernel))
+            return [c._replace(placement=c.placement._replace(check="guards")) for c in calls]
         case "fenced":
             return _fenced(kernel, case)
         case "portability":
@@ -117,12 +118,26 @@ def _long(length: int, start: int = 0) -> ProbeCall:
     return ProbeCall(f"in an array of {length:,}", length, start)
 
 
+def _matrices(kernel: Kernel) -> list[ProbeCall]:
+    """A few rows of each width, and many of the narrowest."""
+    shapes = [(2 + k % 4, width) for k, width in enumerate(kernel.widths)]
+    shapes += [(_RAGGED, width) for width in kernel.widths[:2]]
+    return [
+        ProbeCall(
+            f"in a matrix of {rows} by {width:,}", rows * width, placement=Placement(columns=width)
+        )
+        for rows, width in shapes
+    ]
+
+
 def _offsets(kernel: Kernel, case: Case, together: bool) -> list[ProbeCall] | str:
     arrays = kernel.arrays or case.function.arguments
     if not kernel.offsets:
         return "Its inputs are copied to aligned memory."
     if not together and len(arrays) == 1:
         return "We place only one of its arrays."
+    least = min(case.fmt.bits, case.out.bits) // 8
+    step = max(kernel.aligned // least, 1)
     return [
         ProbeCall(
             (
@@ -133,7 +148,7 @@ def _offsets(kernel: Kernel, case: Case, together: bool) -> list[ProbeCall] | st
             placement=Placement(shifted=group, shift=shift),
         )
         for group in ([arrays] if together else [(each,) for each in arrays])
-        for shift in _SHIFTS
+        for shift in range(step, max(_MOST_SHIFT, 3 * step) + 1, step)
     ]
 
 
@@ -158,5 +173,5 @@ def _fenced(kernel: Kernel, case: Case) -> list[ProbeCall] | str:
     """A stray read shows only if it crashes."""
     if kernel.memory is not HOST or not kernel.offsets:
         return "Its arrays are in a device's memory."
-    call = _long(_FENCED * 8 // case.fmt.bits)
+    call = _long(_FENCED * max(kernel.aligned // 64, 1) * 8 // min(case.fmt.bits, case.out.bits))
     return [call._replace(placement=Placement(check=at)) for at in ("page_after", "page_before")]

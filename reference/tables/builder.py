@@ -242,7 +242,9 @@ class SideBuilder:
         inner = chebyshev.nodes(first, last)[1:-1]
         inner = [mark + way * (2**node if by_logarithm else node) for node in inner]
         seen = [self._sampler.beyond(lead, size) for size in (near.size, *inner, far.size)]
-        fields = fits.logarithmic(mark, seen) if by_logarithm else fits.linear(mark, seen, 0)
+        # A distance from the mark has too few digits to place a point in a very narrow piece.
+        anchor = near.size if last - first < first / 2**12 else mark
+        fields = fits.logarithmic(mark, seen) if by_logarithm else fits.linear(anchor, seen, 0)
         kind = LOGARITHMIC if by_logarithm else FITTED
         return Piece(float(a.size), kind, lead, fields, seen[:: int(way)]) if fields else None
 

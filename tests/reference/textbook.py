@@ -21,7 +21,8 @@ def erfc(x):
 def erfcx(x):
     if x > 2**20:
         return (1 - 1 / (2 * x * x) + 3 / (4 * x**4)) / (x * mp.sqrt(mp.pi))
-    return mp.exp(x * x) * erfc(x)
+    with mp.extraprec(48):
+        return mp.exp(x * x) * erfc(x)
 
 
 def erfcx_slope(x):

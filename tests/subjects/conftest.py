@@ -29,7 +29,8 @@ def load(tmp_path, monkeypatch):
         (spec,) = registry.configured([registry.parse(typed, "cpu")], flags, signature, **launch)
         fmt = formats.lookup(dtype)
         function = custom.lookup(function).writing(formats.optional(out), fmt)
-        return registry.adapter(spec.kind).load(spec, function, fmt)
+        with np.errstate(all="ignore"):  # as in a worker
+            return registry.adapter(spec.kind).load(spec, function, fmt)
 
     return loaded
 

@@ -200,3 +200,11 @@ def test_a_recorded_product_is_diagnosed(tmp_path):
     assert {kind: each.matches for kind, each in found.items()} == {
         "wrong_function": "gelu_tanh_mul"
     }
+
+
+def test_on_a_narrow_range_the_nearest_function_is_not_named_for_that_alone():
+    found = findings(
+        lambda x: -rounded("erfcinv_grad", x.dtype, x), "erfcinv_grad", "f16", range="0.25:1"
+    )
+    assert found["wrong_function"].matches is None
+    assert "times -1" in found["wrong_function"].message
