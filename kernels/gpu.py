@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ulpwatch.kernels.program import BLOCK, ENTRY, Program, entry_arguments
+from ulpwatch.kernels.ptx.launches import Sizes
 
 _BLOCKS_PER_MULTIPROCESSOR = 32  # several waves, so that the last one leaves few of them idle
 
@@ -124,12 +125,17 @@ def run(program: Program, *inputs: Any) -> Any:
     return y
 
 
+def _for_cupy(argument: Any) -> Any:
+    if isinstance(argument, bytes):  # a struct
+        return np.frombuffer(argument, [("bytes", "u1", len(argument))])
+    return np.uint64(argument) if isinstance(argument, int) else argument
+
+
 def launcher(cubin: bytes, entry: str, index: int) -> Callable[..., None]:
     """Gives a function that launches any kernel on CuPy arrays, and on scalars given as bits."""
     loaded = LoadedModule(cubin, index)
 
-    def call(arguments: Sequence[Any], grid: int, block: int, shared_bytes: int = 0) -> None:
-        given = tuple(np.uint64(each) if isinstance(each, int) else each for each in arguments)
-        loaded.launch(entry, given, (grid,), (block,), shared_bytes)
+    def call(arguments: Sequence[Any], grid: Sizes, block: Sizes, shared_bytes: int = 0) -> None:
+        loaded.launch(entry, tuple(map(_for_cupy, arguments)), grid, block, shared_bytes)
 
     return call

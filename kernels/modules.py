@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ulpwatch.kernels import gpu, toolkit, watching
+from ulpwatch.kernels import gpu, nvcc, toolkit, watching
 from ulpwatch.kernels.emulator import Emulated, arguments
 from ulpwatch.kernels.emulator.contexts import DeviceVariables
 from ulpwatch.kernels.fidelity import Approximation, Fidelity
 from ulpwatch.kernels.ptx import launches, names, parser
 from ulpwatch.reference.errors import NotFoundError, UsageError, file_errors
+
+_INSTANCE = "ulpwatch_instance"  # a variable whose value names the instance that was asked for
 
 
 class CudaModule(Mapping[str, "CudaKernel"]):
@@ -33,7 +35,7 @@ class CudaModule(Mapping[str, "CudaKernel"]):
             self._source = path.read_bytes()
         if b"\0" in self._source:
             raise UsageError(f"{path} is not UTF-8 text. Give the CUDA source, or its PTX.")
-        self.assembler = toolkit.Assembler.for_flags(flags)
+        self.assembler = (toolkit.Assembler.for_flags if self._is_ptx else nvcc.assembler)(flags)
         self.ptx = self._ptx(self.assembler.architecture or toolkit.ARCHITECTURE)
         self.parsed = parser.parse(self.ptx)
         if self._is_ptx:  # the emulator would run some that is not valid
@@ -43,8 +45,8 @@ class CudaModule(Mapping[str, "CudaKernel"]):
     def _ptx(self, architecture: str) -> str:
         if self._is_ptx:
             return self._source.decode("utf-8-sig", errors="replace")
-        flags = toolkit.split_architecture(self._flags)[1]
-        return toolkit.nvcc(self._path, architecture, flags, self._instance)
+        code = f"__device__ auto {_INSTANCE} = &{self._instance};" if self._instance else ""
+        return nvcc.SourceFile(self._path, self._flags, architecture).ptx(code)
 
     def __iter__(self) -> Iterator[str]:
         """Each kernel's name in the source, or its symbol where overloads share that."""
@@ -74,7 +76,7 @@ class CudaModule(Mapping[str, "CudaKernel"]):
         other = CudaModule(self._path, self._flags, name)
         other.variables.share_with(self.variables)
         other._handed_out = self._handed_out
-        return CudaKernel(other, str(other.parsed.variables[toolkit.INSTANCE].values[0]))
+        return CudaKernel(other, str(other.parsed.variables[_INSTANCE].values[0]))
 
     def _one(self, what: str, name: str, symbols: Collection[str]) -> str:
         if len(found := names.matching(name, symbols)) == 1:

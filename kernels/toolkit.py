@@ -15,9 +15,9 @@ from ulpwatch.reference.errors import CompileError, NotInstalledError
 
 ARCHITECTURE = "sm_90"
 """What source is compiled for without a GPU: the first with all 8- and 16-bit instructions."""
-INSTANCE = "ulpwatch_instance"
-"""The device variable whose initial value names the template instance that was asked for."""
-_OLDEST = 75  # that CUDA 13 assembles for
+EXPORTS = "{ global: *ulpwatch_*; local: *; };"
+"""A linker script. Code that none of these reaches is dropped, with whatever it needs."""
+OLDEST = 75  # that CUDA 13 assembles for
 _PACKAGES = {"nvdisasm": "nvidia-cuda-nvdisasm"}
 _TARGET = re.compile(
     r"(?:^| )--?(?:(?:arch|gpu-architecture)[= ]|(?:gencode|generate-code)[= ]arch=)"
@@ -41,7 +41,7 @@ def program(name: str) -> str:
     return str(found)
 
 
-def _run(path: str, *arguments: str, folder: str | None = None) -> str:
+def run(path: str, *arguments: str, folder: str | None = None) -> str:
     done = subprocess.run(
         [path, *arguments], capture_output=True, text=True, errors="replace", cwd=folder
     )
@@ -52,8 +52,17 @@ def _run(path: str, *arguments: str, folder: str | None = None) -> str:
 
 @cache
 def version(path: str) -> str:
-    found = re.search(r"V(\d[\d.]+)", _run(path, "--version"))
+    found = re.search(r"V(\d[\d.]+)", run(path, "--version"))
     return found[1] if found else "unknown"
+
+
+def words(flags: Sequence[str]) -> list[str]:
+    """A compiler's arguments, from flags that may hold their value after a space."""
+    return [
+        word
+        for f in flags
+        for word in ([f] if re.match(r"-[ID]|[^-]|\S*=", f) else f.split(" ", 1))
+    ]
 
 
 def split_architecture(flags: Sequence[str]) -> tuple[str | None, list[str]]:
@@ -93,7 +102,7 @@ class Assembler(NamedTuple):
     def for_target(self, target: str) -> "Assembler":
         """With an architecture: its own, or else the PTX's, unless that is too old for ptxas."""
         number = re.search(r"\d+", target)
-        usable = target if number and int(number[0]) >= _OLDEST else ARCHITECTURE
+        usable = target if number and int(number[0]) >= OLDEST else ARCHITECTURE
         return self._replace(architecture=self.architecture or usable)
 
     def cubin(self, text: str, file: str, *more: str) -> bytes:
@@ -104,7 +113,7 @@ class Assembler(NamedTuple):
             Path(folder, "input.ptx").write_text(text + "\n", encoding="utf-8")
             arguments = (f"-arch={architecture}", *self.options, *more, "-o", "output", "input.ptx")
             try:
-                _run(path, *arguments, folder=folder)
+                run(path, *arguments, folder=folder)
             except CompileError as error:
                 log = error.log.replace("ptxas input.ptx", file).replace("input.ptx", file)
                 raise CompileError("ptxas", log) from None
@@ -126,27 +135,9 @@ class Assembler(NamedTuple):
         def make() -> bytes:
             with TemporaryDirectory() as folder:
                 Path(folder, "cubin").write_bytes(self.cubin(text, "PTX", "-lineinfo", "-e", entry))
-                return _run(
+                return run(
                     program("nvdisasm"), "-c", "-gp", "-ndf", "cubin", folder=folder
                 ).encode()
 
         key = disk.digest(text, entry, repr(self), self.version)
         return disk.cached_bytes(f"disassembly-{key}", make).decode()
-
-
-def nvcc(source: Path, architecture: str, flags: Sequence[str], instance: str = "") -> str:
-    """A whole file's PTX, cached by its preprocessed text. `instance` is a template to add."""
-    with TemporaryDirectory() as folder:
-        given = ["-x", "cu", f"-arch={architecture}", "-w", *flags, str(source)]
-        if instance:
-            Path(folder, "instance.cu").write_text(f"__device__ auto {INSTANCE} = &{instance};\n")
-            given[-1:] = ["-include", str(source), str(Path(folder, "instance.cu"))]
-        path, output = program("nvcc"), Path(folder, "output.ptx")
-
-        def make() -> bytes:
-            _run(path, "-ptx", "-lineinfo", *given, "-o", str(output))
-            return output.read_bytes()
-
-        whole = _run(path, "-E", *given).replace(folder, "")
-        key = disk.digest(whole, architecture, *flags, version(path))
-        return disk.cached_bytes(f"nvcc-{key}", make).decode(errors="replace")

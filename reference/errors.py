@@ -58,6 +58,10 @@ class UnconfirmedError(SubjectError):
     """We could not confirm how to call a subject. The message says what to declare."""
 
 
+class RefusedError(SubjectError):
+    """A subject's host code would not make this call: it failed an assertion, threw or exited."""
+
+
 class LaunchError(SubjectError):
     """A GPU would refuse this launch: its grid, its block or its arguments."""
 

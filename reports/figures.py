@@ -1,6 +1,7 @@
 """How figures are written, the same in the terminal and on the pages."""
 
 import math
+import shlex
 from collections.abc import Iterable, Sequence
 
 from ulpwatch.engine.execution.environment import flat as flat
@@ -11,6 +12,7 @@ from ulpwatch.engine.model.result import Result
 from ulpwatch.engine.probing.probe_calls import LARGE
 from ulpwatch.reference import formats
 from ulpwatch.reference.formats import short_hex as short_hex
+from ulpwatch.subjects.base import DECLARED
 
 _VERDICTS = {"same": "same bits", "differs": "other bits", "skipped": "not possible"}
 
@@ -124,9 +126,7 @@ def assumptions(result: Result) -> str:
 
 def provenance(result: Result) -> list[str]:
     """What was swept, and how the subject was built."""
-    swept = result.model_dump(
-        include={"sweep", "range", "budget", "seed", "signature", "grid", "block"}
-    )
+    swept = result.model_dump(include={"sweep", "range", "budget", "seed", *DECLARED})
     swept |= {"subject": result.named_subject, "budget": result.budget and f"{result.budget:,}"}
     facts = [f"{name} {value}" for name, value in swept.items() if value is not None] + result.flags
     facts += [f"{name} {version[:40]}" for name, version in result.versions.items()]
@@ -199,7 +199,11 @@ def basis(result: Result) -> str:
 
 def calling(result: Result) -> list[str]:
     """What was assumed in calling the subject."""
-    inferred = "; ".join(f"{name} {value}" for name, value in result.inferred.items())
+    facts = result.inferred.items()
+    flags = {n: f"--{n} {shlex.quote(v)}" for n, v in facts if n in DECLARED and v != "any"}
+    others = (f"{name} {value}" for name, value in facts if name not in flags)
+    as_flags = " ".join(flags[name] for name in DECLARED if name in flags)
+    inferred = "; ".join(filter(None, (as_flags, *others)))
     said = {"Inferred by a trial": inferred, "Held constant": ", ".join(result.held_constant)}
     return [f"{what}: {listed}." for what, listed in said.items() if listed]
 

@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from ulpwatch.engine.inputs import sweeps
-from ulpwatch.engine.model.job import BlockSize, GridSize, Job, LocalJob, Name
+from ulpwatch.engine.model.job import Declarations, Job, LocalJob, Name
 from ulpwatch.engine.model.ranges import checked_axis, parse_range
 from ulpwatch.reference import formats
 from ulpwatch.reference.errors import ForbiddenError, UsageError, unknown
@@ -25,16 +25,16 @@ BUILT_IN = [kind for kind in registry.KINDS if not kind.endswith(":")]
 FileName = Annotated[str, StringConstraints(pattern=rf"^({_PART}/){{0,8}}{_PART}$")]
 
 
-class Submission(Job):
-    """An audit to run: every subject, on every function, in every dtype."""
+class Submission(Declarations, Job):
+    """An audit to run: every subject, on every function, in every dtype.
+
+    The fields that say how a subject is called need `--allow-source`.
+    """
 
     sources: dict[FileName, str] = Field(
         {}, max_length=256, description="Files that the subjects name. Needs `--allow-source`."
     )
     flags: list[Name] = Field([], max_length=256, description="Needs `--allow-source`")
-    signature: Name | None = Field(None, description="Needs `--allow-source`")
-    grid: GridSize | None = Field(None, description="Needs `--allow-source`")
-    block: BlockSize | None = Field(None, description="Needs `--allow-source`")
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
@@ -70,15 +70,14 @@ class Submission(Job):
 
     def resolved(self, settings: ServiceSettings, folder: Path) -> tuple[LocalJob, list[Spec]]:
         """The job to run, with its sources to be in `folder`. This checks, and touches no file."""
-        options = (self.flags, self.signature, self.grid, self.block)
-        if (self.sources or any(options)) and not settings.allow_source:
+        if (self.sources or self.flags or self.declared) and not settings.allow_source:
             raise ForbiddenError(
                 "Source and compiler options run code on the server. It takes them only when "
                 "started with a token and --allow-source."
             )
         named = filter(None, [*self.subjects, self.against])
         specs = [self._spec(name, settings, folder) for name in named]
-        registry.configured(specs, *options)
+        registry.configured(specs, self.flags, **self.declared)
         return LocalJob(**self.model_dump(exclude={"sources"})), specs
 
     def _spec(self, name: str, settings: ServiceSettings, folder: Path) -> Spec:

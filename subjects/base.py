@@ -20,6 +20,9 @@ from ulpwatch.subjects.memory import HOST, HostArray, Memory
 
 ArrayFunction = Callable[..., Any]
 _MOST_LISTED = 60
+MOST_MULTIPLE = 2**14
+DECLARED = ("signature", "grid", "block", "multiple", "aligned", "setup")
+"""The options that say how a subject is called."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Spec:
     flags: tuple[str, ...] = ()  # for its compiler
     signature: str | None = None  # what each parameter is, where that is not clear
     grid: str | None = None  # a kernel's blocks, such as `n/256` or `rows,cols/128`
-    block: int | None = None  # the threads of each
+    block: int | str | None = None  # the threads of each, likewise
     multiple: int | None = None  # it is only ever given a multiple of so many elements, or columns
     aligned: int | None = None  # bytes, to which its arrays always are
     setup: str | None = None  # a function of its file, to call first

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -11,8 +12,10 @@ from typing import Any, NamedTuple, cast
 import cloudpickle
 
 from ulpwatch.reference.errors import NotInstalledError, UsageError, unknown
-from ulpwatch.subjects.abi import signatures
-from ulpwatch.subjects.base import Spec, Subject
+from ulpwatch.subjects.abi import extents, signatures
+from ulpwatch.subjects.base import MOST_MULTIPLE, Spec, Subject
+from ulpwatch.subjects.files import bundles
+from ulpwatch.subjects.languages import compile_commands
 
 
 class _Kind(NamedTuple):
@@ -24,8 +27,10 @@ class _Kind(NamedTuple):
 
 
 _CALLABLE, _SYMBOL = "FILE_OR_MODULE:NAME", "FILE:NAME"
-_SIGNATURE, _LAUNCH = ("signature",), ("signature", "grid", "block")
+_SIGNATURE = ("signature", "multiple", "aligned")
+_LAUNCH = (*_SIGNATURE, "grid", "block")
 _ALL = ("flags", *_LAUNCH)
+_BUILT = ("setup", "compile_commands")
 _TORCH, _JAX, _ONNX = "pip install torch", "pip install jax", "pip install onnxruntime onnx"
 _NVRTC = "pip install cuda-bindings nvidia-cuda-nvrtc (Linux only)"
 _NVPTX = "pip install nvidia-cuda-nvcc (Linux only)"
@@ -50,9 +55,19 @@ KINDS = {
         "libraries.pytorch", "your callable on torch tensors", _TORCH, _CALLABLE, _SIGNATURE
     ),
     "jax:": _Kind("libraries.jax", "your callable on JAX arrays", _JAX, _CALLABLE, _SIGNATURE),
-    "cuda:": _Kind("languages.cuda", "a CUDA device function or kernel", _NVRTC, _SYMBOL, _ALL),
+    "cuda:": _Kind(
+        "languages.cuda",
+        "a CUDA device function, kernel or host function",
+        _NVPTX,
+        _SYMBOL,
+        (*_ALL, *_BUILT),
+    ),
     "hip:": _Kind(
-        "languages.cuda", "a HIP one, built as for NVIDIA hardware", _NVRTC, _SYMBOL, _ALL
+        "languages.cuda",
+        "a HIP one, built as for NVIDIA hardware",
+        _NVPTX,
+        _SYMBOL,
+        (*_ALL, "setup"),
     ),
     "ptx:": _Kind("languages.ptx", "a PTX function or entry", _NVPTX, _SYMBOL, _LAUNCH),
     "triton:": _Kind("languages.triton", "a Triton function or kernel", _TRITON, _SYMBOL, _ALL),
@@ -65,7 +80,7 @@ KINDS = {
         "a C or C++ function",
         "apt install g++",
         "FILE_OR_LIBRARY:NAME",
-        ("flags", "signature"),
+        ("flags", *_SIGNATURE, *_BUILT),
     ),
     "onnx:": _Kind("libraries.onnx", "an elementwise ONNX model", _ONNX, "FILE"),
     "file:": _Kind("files.recorded", "x and y recorded on any device", "", "FILE"),
@@ -131,26 +146,65 @@ def _words(flag: str) -> list[str]:
 def configured(
     specs: Sequence[Spec],
     flags: Sequence[str],
-    signature: str | None,
-    grid: str | int | None = None,
-    block: int | None = None,
+    signature: str | None = None,
+    compile_commands: str | None = None,
+    **declared: Any,
 ) -> list[Spec]:
     """Give each option to the subjects that take it, and refuse one that none takes."""
-    done, signature = list(specs), None if signature is None else signatures.normalised(signature)
-    words = tuple(word for flag in flags for word in _words(flag))
-    options: dict[str, Any] = {"flags": words, "signature": signature, "block": block}
-    if block is not None and not 1 <= block <= 1024:
-        raise UsageError(f"A block has 1 to 1,024 threads, not {block}.")
-    options["grid"] = None if grid is None else signatures.parse_grid(grid)
-    for option, value in options.items():
+    given = {"signature": signature, **declared}
+    options = {name: _PARSERS[name](value) for name, value in given.items() if value is not None}
+    options["flags"] = tuple(word for flag in flags for word in _words(flag))
+    done, words = list(specs), {*options.get("signature", "").split(",")}
+    for option, value in (options | {"compile_commands": compile_commands}).items():
         takers = [name for name, kind in KINDS.items() if option in kind.takes]
-        if option == "signature" and signature and signature != "xy":
-            for_python = {*signature.split(",")} <= {*signatures.OF_CALLABLES}
-            takers = [name for name in takers if (KINDS[name].form == _CALLABLE) == for_python]
+        if option == "signature" and words & {*signatures.OF_CALLABLES}:
+            takers = [name for name in takers if KINDS[name].form == _CALLABLE]
+        elif option == "signature" and words & {"y", "n", "?", "null"}:
+            takers = [name for name in takers if KINDS[name].form != _CALLABLE]
         if value and not any(spec.kind in takers for spec in specs):
             raise UsageError(f"No subject here takes {option}. These do: {' '.join(takers)}")
-        done = [replace(s, **{option: value}) if s.kind in takers else s for s in done]
+        change = _with_its_build if option == "compile_commands" else partial(_with, option)
+        done = [change(value, spec) if value and spec.kind in takers else spec for spec in done]
     return [replace(spec, dtype_declared=bool(spec.signature)) for spec in done]
+
+
+def _with(option: str, value: Any, spec: Spec) -> Spec:
+    return replace(spec, **{option: value})
+
+
+def _with_its_build(database: str, spec: Spec) -> Spec:
+    """The flags that were typed come last, so that they win."""
+    start = bundles.absolute(spec.directory)
+    found = compile_commands.flags_for(start / database, Path(spec.source), start)
+    return replace(spec, flags=(*found, *spec.flags))
+
+
+def _multiple(given: int) -> int:
+    if not 1 <= given <= MOST_MULTIPLE:
+        raise UsageError(f"A multiple is from 1 to {MOST_MULTIPLE:,}, not {given}.")
+    return given
+
+
+def _alignment(given: int) -> int:
+    if given not in (1 << k for k in range(9)):
+        raise UsageError(f"An alignment is a power of two from 1 to 256 bytes, not {given}.")
+    return given
+
+
+def _function_name(given: str) -> str:
+    if not re.fullmatch(r"(::)?[A-Za-z_]\w*(::\w+)*", given, re.ASCII):
+        raise UsageError(f"--setup takes a function's name, not {given[:80]!r}.")
+    return given
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "signature": signatures.normalised,
+    "grid": extents.parse_grid,
+    "block": extents.parse_block,
+    "multiple": _multiple,
+    "aligned": _alignment,
+    "setup": _function_name,
+}
 
 
 def of_callable(function: Callable[..., Any], framework: str | None, device: str | None) -> Spec:

@@ -40,7 +40,11 @@ def audit(
     flags: str | Sequence[str] | None = None,
     signature: str | None = None,
     grid: str | int | None = None,
-    block: int | None = None,
+    block: str | int | None = None,
+    multiple: int | None = None,
+    aligned: int | None = None,
+    setup: str | None = None,
+    compile_commands: str | PathLike[str] | None = None,
     device: str | None = None,
     framework: str | None = None,
     labels: Mapping[str, str] | None = None,
@@ -68,6 +72,7 @@ def described(
     framework: str | None = None,
     inputs: str | PathLike[str] | None = None,
     flags: str | Sequence[str] | None = None,
+    compile_commands: str | PathLike[str] | None = None,
     **fields: Any,
 ) -> tuple[LocalJob, list[Spec]]:
     specs: list[Spec] = []
@@ -85,6 +90,7 @@ def described(
         out_dtype=None if out_dtype is None else formats.lookup(out_dtype).name,
         inputs=inputs and fspath(inputs),
         flags=flags and several(flags),
+        compile_commands=compile_commands and str(compile_commands),
         **fields,
     )
     return job, specs

@@ -88,6 +88,10 @@ def audit(
     signature: options.Signature = None,
     grid: options.Grid = None,
     block: options.Threads = None,
+    multiple: options.Multiple = None,
+    aligned: options.Aligned = None,
+    setup: options.Setup = None,
+    compile_commands: options.CompileCommands = None,
     suite: Annotated[
         Path | None, Option(metavar="FILE", help="Take the cases from this TOML file.")
     ] = None,
@@ -127,6 +131,10 @@ def audit(
         "signature": signature,
         "grid": grid,
         "block": block,
+        "multiple": multiple,
+        "aligned": aligned,
+        "setup": setup,
+        "compile_commands": compile_commands,
     }
     if any(value is not None for value in cases.values()) if suite else not subjects:
         raise UsageError("Name subjects, as in `ulpwatch audit torch`, or else a --suite alone.")
@@ -183,6 +191,10 @@ def explain(
     signature: options.Signature = None,
     grid: options.Grid = None,
     block: options.Threads = None,
+    multiple: options.Multiple = None,
+    aligned: options.Aligned = None,
+    setup: options.Setup = None,
+    compile_commands: options.CompileCommands = None,
     device: options.Device = None,
     timeout: options.Timeout = None,
 ) -> None:
@@ -204,7 +216,8 @@ def explain(
     points = [definition.parse(fmt, text) for text in inputs]
     specs = [registry.parse(typed, device) for typed in subject or []]
     flags = options.compiler_flags(flag, include, define)
-    specs = registry.configured(specs, flags, signature, grid, block)
+    declared = {"grid": grid, "block": block, "multiple": multiple, "aligned": aligned}
+    specs = registry.configured(specs, flags, signature, compile_commands, setup=setup, **declared)
     probed = (USUAL if probes else ()) + (LARGE if probe_large else ())
     limit = Settings.of(timeout=timeout).timeout
     found = engine.explain(definition, fmt, points, specs, limit, probed)

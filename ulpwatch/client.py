@@ -18,6 +18,7 @@ from ulpwatch.engine.storage.store import TABLES, Run
 from ulpwatch.reference.errors import ServerError, UsageError
 from ulpwatch.service.access import is_loopback
 from ulpwatch.subjects import registry
+from ulpwatch.subjects.base import DECLARED
 from ulpwatch.subjects.files import bundles
 
 _POLL = 0.25
@@ -103,7 +104,7 @@ def submission(job: LocalJob) -> dict[str, Any]:
         raise UsageError(
             "--inputs, --probe-large and your own functions work in a local audit only."
         )
-    body = job.model_dump(include={*Job.model_fields, "flags", "signature", "grid", "block"})
+    body = job.model_dump(include={*Job.model_fields, "flags", *DECLARED})
     named = [n for n in filter(None, [*job.subjects, job.against]) if ":" in n.partition("@")[0]]
     specs = [registry.parse(name) for name in named]
     specs = job.configured(specs) if specs else []

@@ -44,14 +44,27 @@ Includes = Annotated[
 Defines = Annotated[
     list[str] | None, Option("--define", "-D", metavar="NAME=VALUE", help="Repeatable.")
 ]
+CompileCommands = Annotated[
+    str | None, Option(metavar="FILE", help="Take the flags from this compile_commands.json.")
+]
 Signature = Annotated[
     str | None,
-    Option(help="What each parameter is, such as n,y,x: x, x2, x3, y, xy, n, null or a number."),
+    Option(
+        help="What each parameter is, such as y,x|x2,cols: x, x2, x3, y, xy, x2y, x3y, x|x2, bias, "
+        "n, rows, cols, null, _ or a number."
+    ),
 ]
 Grid = Annotated[
-    str | None, Option(help="A kernel's blocks: a number, or n/K for one to each K elements.")
+    str | None, Option(help="A kernel's blocks, such as 8, n/256, rows or rows,cols/128.")
 ]
-Threads = Annotated[int | None, Option(metavar="THREADS", help="The threads of a kernel's block.")]
+Threads = Annotated[str | None, Option(help="The threads of each block, such as 256 or cols/8.")]
+Multiple = Annotated[
+    int | None, Option(metavar="K", help="It only gets a multiple of K elements, or of columns.")
+]
+Aligned = Annotated[int | None, Option(metavar="BYTES", help="Its arrays are always so aligned.")]
+Setup = Annotated[
+    str | None, Option(metavar="NAME", help="A function of its file to call first, to fill tables.")
+]
 ProbeLarge = Annotated[
     bool, Option("--probe-large", help="Also probe past 65,535 workgroups and 2^31 elements.")
 ]

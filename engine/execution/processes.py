@@ -122,8 +122,12 @@ def _crash(said: str, spec: Spec | None) -> SubjectError:
     name = how.partition("(")[0]
     if name in ("", "SIGKILL", "SIGTERM"):
         return KilledError(message, out_of_memory=name == "SIGKILL")
-    if spec and spec.kind in registry.COMPILED and name in ("SIGSEGV", "SIGBUS", "SIGABRT"):
-        message += f" If it works on arrays, our launch may be the cause. {inference.DECLARE}"
+    is_guessed = spec and spec.kind in registry.COMPILED and not (spec.signature and spec.grid)
+    if spec and is_guessed and name in ("SIGSEGV", "SIGBUS", "SIGABRT"):
+        message += (
+            " If it works on arrays, our launch may be the cause. "
+            f"{inference.what_to_declare(spec)}"
+        )
     return SubjectError(message)
 
 

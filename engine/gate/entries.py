@@ -17,6 +17,7 @@ from ulpwatch.engine.storage.store import Run
 from ulpwatch.kernels.fidelity import Fidelity
 from ulpwatch.reference.formats import short_hex
 from ulpwatch.reference.forms import Form
+from ulpwatch.subjects.base import DECLARED
 
 Row = Mapping[str, Any]
 Figure = Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
@@ -153,9 +154,7 @@ def _environment(result: Result) -> dict[str, str]:
     facts = {
         **result.versions,
         "flags": " ".join(result.flags),
-        "signature": result.signature,
-        "grid": result.grid,
-        "block": result.block and str(result.block),
+        **{name: str(getattr(result, name) or "") for name in DECLARED},
         "subject": result.named_subject,
         "source": (result.source_sha256 or "")[:HASH],
         "included source": (result.includes_sha256 or "")[:HASH],

@@ -10,8 +10,10 @@ from ulpwatch.engine.gate.entries import DIGITS, FIGURES, Entry, ProbeFigures, R
 from ulpwatch.engine.gate.verdict import CaseStatus, Change, Direction
 from ulpwatch.engine.model.parts import PROBED, excused, severity_rank
 from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
+from ulpwatch.subjects.base import DECLARED
 
-_DECLARED = ("flags", "signature", "grid", "block")
+_DECLARED = ("flags", *DECLARED)
+_LIMITS = ("multiple", "aligned", "widest row")  # a trial notes these only where there is one
 _MENDED = "Faults were mended here."
 _LAST_DIGIT = 1.5 * 10.0 ** (1 - DIGITS)
 _BLOCK_ERROR = 1e-4  # ULP. The fast pass over float32 cuts its blocks by the outputs that it sees.
@@ -91,9 +93,12 @@ def _listed(before: Entry, after: Entry, allowances: Allowances) -> Iterator[Cha
 def _launch(before: Entry, after: Entry) -> Iterator[Change]:
     """A trial adapts to a kernel's new habits, but the kernel's callers do not."""
     redeclared = any(before.environment.get(k) != after.environment.get(k) for k in _DECLARED)
-    for name in sorted(before.inferred.keys() & after.inferred.keys()):
-        if (old := before.inferred[name]) != (new := after.inferred[name]):
-            fits = redeclared or (name == "grid" and _covers(new, old))
+    known = {*before.inferred, *(_LIMITS if before.inferred else ())}
+    for name in sorted(known & after.inferred.keys()):
+        if (old := before.inferred.get(name, "any")) != (new := after.inferred[name]):
+            fits = (
+                redeclared or (name == "grid" and _covers(new, old)) or _takes_more(name, new, old)
+            )
             yield Change(
                 direction="noted" if fits else "worse",
                 what="launch",
@@ -101,6 +106,11 @@ def _launch(before: Entry, after: Entry) -> Iterator[Change]:
                 after=f"{name} {new}",
                 remark=None if fits else "Code that calls it as before may now get other results.",
             )
+
+
+def _takes_more(name: str, new: str, old: str) -> bool:
+    is_limited = name in _LIMITS and old != "any"
+    return is_limited and (int(new) > int(old)) == (name == "widest row")
 
 
 def _covers(new: str, old: str) -> bool:

@@ -12,7 +12,7 @@ from ulpwatch.engine import audit
 from ulpwatch.engine.gate.budgets import Allowed, Budget, Limit, Ranged
 from ulpwatch.engine.gate.checks import Check
 from ulpwatch.engine.model.case import Case
-from ulpwatch.engine.model.job import LocalJob, plain_validation
+from ulpwatch.engine.model.job import Declarations, LocalJob, plain_validation
 from ulpwatch.engine.model.ranges import checked_axis, is_judged_in_blocks, parse_range
 from ulpwatch.reference.errors import UsageError, unknown
 from ulpwatch.subjects import registry
@@ -22,7 +22,7 @@ Several = Annotated[list[str], _ONE_OR_MORE]
 _MOST_BYTES = 2**20
 
 
-class _CaseTable(Budget):
+class _CaseTable(Declarations, Budget):
     name: str | None = None
     subjects: Several = Field(alias="subject")
     functions: Several = Field(alias="function")
@@ -37,9 +37,7 @@ class _CaseTable(Budget):
     probe_large: bool | None = None
     device: str | None = None
     flags: Several | None = None
-    signature: str | None = None
-    grid: str | int | None = None
-    block: int | None = None
+    compile_commands: str | None = None
     within: Annotated[list[Ranged], _ONE_OR_MORE] = Field([], max_length=64)
     allow: Annotated[list[Allowed], _ONE_OR_MORE] = Field([])
     slack: Limit = 0.0

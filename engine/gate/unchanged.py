@@ -14,7 +14,7 @@ from ulpwatch.engine.gate import entries
 from ulpwatch.engine.gate.checks import Check, CheckResult, Measure
 from ulpwatch.engine.gate.entries import Entry
 from ulpwatch.engine.model.parts import PROBED
-from ulpwatch.subjects.base import sha256_of
+from ulpwatch.subjects.base import DECLARED, sha256_of
 
 
 def one_input(check: Check) -> Check:
@@ -70,9 +70,7 @@ def _code(check: Check, done: CheckResult) -> str | None:
         entry.method,
     )
     asked = (
-        result.signature,
-        result.grid,
-        result.block,
+        *(getattr(result, name) for name in DECLARED),
         check.case.range,
         check.allow,
         check.budget,

@@ -14,8 +14,8 @@ from ulpwatch.reference.errors import UsageError
 from ulpwatch.reference.forms import Function
 from ulpwatch.reference.functions import custom
 from ulpwatch.subjects import registry
-from ulpwatch.subjects.abi import signatures
-from ulpwatch.subjects.base import Spec
+from ulpwatch.subjects.abi import extents
+from ulpwatch.subjects.base import DECLARED, Spec
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=1000)]
 Names = Annotated[list[Name], Field(min_length=1, max_length=64)]
@@ -24,8 +24,6 @@ FunctionNames = Annotated[list[Name], Field(min_length=1, max_length=512)]
 Labels = Annotated[
     dict[Name, Annotated[str, StringConstraints(max_length=1000)]], Field(max_length=64)
 ]
-GridSize = Annotated[Name | int, pydantic.AfterValidator(signatures.parse_grid)]
-BlockSize = Annotated[int, Field(ge=1, le=1024)]
 _EXAMPLE: Any = {"subjects": ["ulpwatch", "torch"], "functions": ["gelu"], "dtypes": ["bfloat16"]}
 
 
@@ -110,14 +108,27 @@ class Job(BaseModel):
             return cls(**{name: value for name, value in fields.items() if value is not None})
 
 
-class LocalJob(Job):
+class Declarations(BaseModel):
+    """How a user's subject is called."""
+
+    signature: Name | None = Field(None, description="What each parameter is")
+    grid: Annotated[Name | int, pydantic.AfterValidator(extents.parse_grid)] | None = None
+    block: Annotated[int | Name, pydantic.AfterValidator(extents.parse_block)] | None = None
+    multiple: int | None = Field(None, description="Of the elements, or of a matrix's columns")
+    aligned: int | None = Field(None, description="The bytes to which its arrays are aligned")
+    setup: Name | None = Field(None, description="A function of its file, to call first")
+
+    @property
+    def declared(self) -> dict[str, Any]:
+        return self.model_dump(include={*DECLARED}, exclude_none=True)
+
+
+class LocalJob(Declarations, Job):
     """A job that may also name the user's files. The service never takes one from a client."""
 
     inputs: Name | None = None
     flags: list[Name] = Field([], max_length=256)
-    signature: Name | None = None
-    grid: GridSize | None = None
-    block: BlockSize | None = None
+    compile_commands: Name | None = None
     probe_large: bool = False
     directory: str = ""  # what its relative paths start from
     name: Name | None = None  # what results call its one subject
@@ -135,7 +146,9 @@ class LocalJob(Job):
 
     def configured(self, specs: Sequence[Spec]) -> list[Spec]:
         """The subjects, each with those of the job's options that it takes."""
-        done = registry.configured(specs, self.flags, self.signature, self.grid, self.block)
+        done = registry.configured(
+            specs, self.flags, compile_commands=self.compile_commands, **self.declared
+        )
         return done if len(self.dtypes) == 1 else [replace(s, dtype_declared=False) for s in done]
 
 

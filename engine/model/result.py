@@ -14,6 +14,7 @@ from ulpwatch.reference import formats, functions
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import FORMS, PLAIN, Form, Point
 from ulpwatch.subjects import registry
+from ulpwatch.subjects.base import DECLARED
 
 
 class Result(BaseModel):
@@ -62,7 +63,10 @@ class Result(BaseModel):
     flags: list[str] = []
     signature: str | None = None
     grid: str | None = None
-    block: int | None = None
+    block: int | str | None = None
+    multiple: int | None = None
+    aligned: int | None = None
+    setup: str | None = None
     inferred: dict[str, str] = Field({}, description="How it is called, where a trial found that")
     held_constant: list[str] = Field([], description="The operands that had one value throughout")
     needs_declaration: bool = Field(
@@ -107,7 +111,7 @@ class Result(BaseModel):
         if not self.nameless:
             typed = self.named_subject or self.subject
             words += ["--subject", typed, *(f"--flag={flag}" for flag in self.flags)]
-            given = self.model_dump(include={"signature", "grid", "block"})
+            given = self.model_dump(include={*DECLARED})
             given["device"] = not registry.DEVICE_SUFFIX.search(typed) and self.asked_device
             words += [*(f"--{name}={value}" for name, value in given.items() if value), *options]
         command = shlex.join(words)

@@ -20,9 +20,9 @@ from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
 from ulpwatch.engine.probing import from_probes
 from ulpwatch.engine.storage import tables
 from ulpwatch.subjects.abi import signatures
-from ulpwatch.subjects.base import Spec
+from ulpwatch.subjects.base import DECLARED, Spec
 
-_FROM_SPEC = ("flags", "signature", "grid", "block", "nameless", "source_sha256", "includes_sha256")
+_FROM_SPEC = ("flags", *DECLARED, "nameless", "source_sha256", "includes_sha256")
 _COARSE = 16  # ULP of the dtype
 
 

@@ -3,18 +3,46 @@
 import ctypes
 import re
 from collections.abc import Collection
+from functools import cache
 
+_FUNCTION = re.compile(r"&\(?(?:[^(]* )??(?:\w+::)*(\w+)([<(]|$)")  # as a template's argument
 _HIDDEN_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::")
+
+
+@cache
+def in_full(symbol: str) -> str:
+    """The symbol as the source would declare it."""
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    demangle.restype = ctypes.c_char_p
+    known = symbol.replace("DF16_", "Dh")  # before GCC 13 it cannot read `_Float16`
+    text = demangle(known.encode(), None, None, None) if symbol.startswith("_Z") else None
+    return _HIDDEN_SCOPE.sub("", text.decode()) if text else symbol
+
+
+def split(text: str, separator: str = ",") -> list[str]:
+    """The parts between those separators that no bracket encloses."""
+    parts, depth, start = [], 0, 0
+    for found in re.finditer(rf"[<>(){{}}]|{separator}", text):
+        depth += (found[0] in "<({") - (found[0] in ">)}")
+        if depth == 0 and found[0] == separator:
+            parts.append(text[start : found.start()].strip())
+            start = found.end()
+    return [*parts, text[start:].strip()] if text.strip() else []
+
+
+def parameter_types(declared: str) -> list[str]:
+    """What stands between the last parentheses of a function's declaration or type."""
+    depth, text = 0, declared.removesuffix(" noexcept")
+    for at in reversed(range(len(text))):
+        depth += (text[at] == ")") - (text[at] == "(")
+        if depth == 0:
+            break
+    return split(text[at + 1 : -1])
 
 
 def demangled(symbol: str) -> str:
     """The qualified name with its template arguments, but no return type or parameters."""
-    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    demangle.restype = ctypes.c_char_p
-    text = demangle(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
-    if not text:
-        return symbol
-    name, depth, start = _HIDDEN_SCOPE.sub("", text.decode()), 0, 0
+    name, depth, start = in_full(symbol), 0, 0
     if symbol.startswith("_ZZ") and not name.endswith((")", ") const")):  # a function's variable
         return str(name.rpartition("::")[2])
     for at, mark in enumerate(name):
@@ -32,6 +60,24 @@ def matching(name: str, symbols: Collection[str]) -> list[str]:
     """
     if name in symbols:
         return [name]
-    pattern = ".*".join(map(re.escape, name.replace(" ", "").split("*")))
-    wanted = re.compile(rf"(?:[^<]*::)?{pattern}(?:<.*>)?")
-    return [each for each in symbols if wanted.fullmatch(demangled(each).replace(" ", ""))]
+    return [each for each in symbols if is_named(name, demangled(each))]
+
+
+def is_named(name: str, whole: str) -> bool:
+    pattern = ".*".join(map(re.escape, re.split(r"\*+", name.replace(" ", "").removeprefix("::"))))
+    return bool(re.fullmatch(rf"(?:[^<]*::)?{pattern}(?:<.*>)?", whole.replace(" ", "")))
+
+
+def abridged(symbol: str, others: Collection[str]) -> str:
+    """A short name that matches none of the other symbols. A function in it is `*name*`."""
+    whole = demangled(symbol)
+    head, _, rest = whole.partition("<")
+    arguments = [
+        f"*{found[1]}{found[2]}*" if (found := _FUNCTION.match(each)) else each
+        for each in split(rest[:-1])
+    ]
+    tried = (head, f"{head}<{','.join(arguments)}>", whole) if rest else (whole,)
+    fitting = (
+        name for name in tried[bool(rest and not others) :] if len(matching(name, others)) < 2
+    )
+    return next(fitting, symbol)

@@ -3,9 +3,10 @@
 import ctypes
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from ulpwatch.reference.errors import SubjectError, UnconfirmedError, Unsupporte
 from ulpwatch.reference.formats import FORMATS, Format, widen
 from ulpwatch.reference.forms import Function, Inputs
 from ulpwatch.subjects.abi import inference, signatures
-from ulpwatch.subjects.abi.launch import EVERYTHING, SIZE, CompiledRoutine, Launch
+from ulpwatch.subjects.abi.arrays import SIZE
+from ulpwatch.subjects.abi.launch import CompiledRoutine, Launch
+from ulpwatch.subjects.abi.roles import POINTS
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec
 
@@ -30,9 +33,10 @@ class Callee(NamedTuple):
     spec: Spec  # with this one's signature
     parameters: list[Parameter]
     notes: tuple[str, ...] = ()
-    stored_bits: frozenset[int] = frozenset()  # a hint, where no element type is declared
     looped: bool = False  # the loop is ours, so there is nothing to learn of its launch
     per_block: int = 0  # elements that a block of that loop takes, if not one for each thread
+    lanes: int = 1  # elements that one call of a scalar function takes
+    inferred: Mapping[str, str] = MappingProxyType({})  # what we chose in building it
 
 
 def generated(code: str, function: Function) -> str:
@@ -71,7 +75,7 @@ def on_host(address: int, parameters: Sequence[Parameter]) -> CompiledRoutine:
         raise SubjectError("A scalar parameter must be an integer, a float or a double.")
     function = ctypes.CFUNCTYPE(None, *kinds)(address)
 
-    def launch(arguments: Sequence[Any], *_: int) -> None:
+    def launch(arguments: Sequence[Any], *_: object) -> None:
         words = (word.to_bytes(8, "little") for word in addresses(arguments))
         function(*(kind.from_buffer_copy(word) for kind, word in zip(kinds, words, strict=True)))
 
@@ -87,39 +91,43 @@ def adapt(
 ) -> Kernel:
     spec = callee.spec
     stated = signatures.of_routine(spec, function, routine.parameters)
-    data = _checked_arrays(spec, routine.parameters, stated, function, fmt)
+    data = checked_arrays(spec, routine.parameters, stated, function, fmt)
     if callee.looped and (spec.grid or spec.block):
         raise SubjectError(f"{spec.name} is no kernel, so it takes no grid and no block.")
 
     def as_dtype(each: Format) -> Kernel:
         if callee.looped:  # a loop of ours that has one thread covers everything
             block = routine.blocks[0]
-            per_block = (callee.per_block or block) if block != 1 else EVERYTHING
-            launch = Launch(routine, stated or (), each, function.output(each), block, per_block)
+            per_block = callee.per_block or block * callee.lanes
+            grid = f"n/{per_block}" if routine.has_grid and per_block > callee.lanes else "1"
+            launch = Launch(
+                routine, stated, each, function.output(each), str(block), grid, callee.lanes
+            )
             facts = dict[str, str]()
         else:
-            launch, facts = inference.infer(routine, spec, stated, function, each)
+            launch, facts, _ = inference.infer(routine, spec, stated, function, each)
 
         adds = ("It adds to its output, which started as -0.",) if launch.adds else ()
         return Kernel(
             launch.run,
-            replace(runtime.with_notes(*callee.notes, *adds), inferred=facts),
+            replace(
+                runtime.with_notes(*callee.notes, *adds), inferred={**callee.inferred, **facts}
+            ),
             routine.memory(each, function.out),
             offsets=not routine.copies,
             placed=launch.placed,
-            arrays=() if callee.looped else tuple(r for r in launch.roles if r in signatures.DATA),
+            arrays=() if callee.looped else tuple(filter(signatures.is_array, launch.roles)),
+            widths=launch.widths,
+            aligned=spec.aligned or int(facts.get("aligned", 1)),
             has_other_driver=routine.other_driver is not None,
         )
 
-    if any(data):
-        kernel = as_dtype(fmt)
-    else:
-        kernel = in_confirmed_dtype(as_dtype, spec, function, fmt, callee.stored_bits)
+    kernel = as_dtype(fmt) if any(data) else in_confirmed_dtype(as_dtype, spec, function, fmt)
     _confirm_order(kernel, function, fmt)
     return kernel
 
 
-def _checked_arrays(
+def checked_arrays(
     spec: Spec,
     parameters: Sequence[Parameter],
     stated: Sequence[str] | None,
@@ -128,16 +136,19 @@ def _checked_arrays(
 ) -> list[str | None]:
     """The declared dtype of each array of data. Refuses any but the inputs' and the output's."""
     out = function.output(fmt).name
+    stated = None if stated and "?" in stated else stated
     roles = stated or ["x"] * len(parameters)
     arrays = [
         (role, each.dtype)
         for role, each in zip(roles, parameters, strict=True)
-        if each.kind == "pointer" and role in signatures.DATA
+        if each.kind == "pointer" and signatures.is_array(role)
     ]
     data = [dtype for _, dtype in arrays]
-    if function.out and any(role == "xy" for role, _ in arrays):
+    if function.out and any(re.search(r"x\d?y", role) for role, _ in arrays):
         raise UnsupportedError("One array cannot hold the inputs and an output of another dtype.")
-    fits = all(dtype in (None, out if role == "y" else fmt.name) for role, dtype in arrays)
+    fits = all(
+        dtype in (None, out if "y" in role.split("|") else fmt.name) for role, dtype in arrays
+    )
     if fits if stated else ({*data} <= {None, fmt.name, out} and (None in data or out in data)):
         return data
     taken = sorted(filter(None, {*data}))
@@ -150,15 +161,15 @@ def _checked_arrays(
 def _confirm_order(kernel: Kernel, function: Function, fmt: Format) -> None:
     """We take the inputs in the order of the parameters. Refuse if its values suggest another."""
     form, roles = function.form, kernel.runtime.inferred.get("signature", "").split(",")
-    if not (form.factors or form.own > 1) or "x2" not in roles:
+    if not (form.factors or form.own > 1) or len(roles) == 1 or "bias" in roles:
         return
-    inputs = np.array([np.roll(abs(inference.POINTS), 2 * k) for k in range(len(form.arguments))])
+    inputs = np.array([np.roll(abs(POINTS), 2 * k) for k in range(len(form.arguments))])
     if _gap(kernel, function, fmt, inputs) < _NEAR / 8:
         return
     for order in map(list, permutations(range(len(inputs)))):
         if _gap(kernel, function, fmt, inputs, order) < _gap(kernel, function, fmt, inputs) / 4:
             renamed = {form.arguments[row]: form.arguments[k] for k, row in enumerate(order)}
-            other = ",".join(renamed.get(role, role) for role in roles)
+            other = signatures.with_inputs(roles, renamed)
             raise UnconfirmedError(
                 f"Its outputs follow {function.name} only with its inputs swapped. If that is "
                 f"meant, give --signature {other}, and else --signature {','.join(roles)}."
@@ -170,7 +181,6 @@ def in_confirmed_dtype(
     spec: Spec,
     function: Function,
     fmt: Format,
-    stored_bits: frozenset[int] = frozenset(),
 ) -> Kernel:
     """Where no type is declared, it is the one in which the outputs are nearest to the truth.
 
@@ -194,23 +204,25 @@ def in_confirmed_dtype(
     elif len(alike) > 1 and fmt in alike:
         raise UnconfirmedError(
             f"{spec.name} declares no type, and gives {function.name} in {alike[0].name} and in "
-            f"{alike[1].name} alike. Name one dtype, and give a signature: --signature x, or x,y,n."
+            f"{alike[1].name} alike. To say which it takes, {_declare_dtype(spec)}"
         )
     if best not in (None, fmt):
         raise UnsupportedError(f"{spec.name} takes {best and best.name}, not {fmt.name}.")
-    if not best and stored_bits and (bits := function.output(fmt).bits) > max(stored_bits):
-        raise UnsupportedError(f"{spec.name} stores no {bits}-bit value.")
     if failure:
         raise failure
     if not (best or spec.dtype_declared):
         raise UnconfirmedError(
             f"{spec.name} declares no type, and is far from {function.name} in each. If it "
-            "does take "
-            f"{fmt.name}, name that dtype alone, and give a signature: --signature x, or x,y,n."
+            f"does take {fmt.name}, {_declare_dtype(spec)}"
         )
     kernel = as_dtype(fmt)
     facts = kernel.runtime.inferred | ({} if spec.dtype_declared else {"dtype": fmt.name})
     return replace(kernel, runtime=replace(kernel.runtime, inferred=facts))
+
+
+def _declare_dtype(spec: Spec) -> str:
+    signature = "" if spec.signature else ", and give a signature: --signature x, or x,y,n"
+    return f"name that dtype alone{signature}."
 
 
 def _gap(
@@ -221,7 +233,7 @@ def _gap(
     order: list[int] | slice = slice(None),
 ) -> float:
     """How far its outputs are from the function of these inputs, taken in that order."""
-    inputs = function.form.inputs_at(inference.POINTS) if inputs is None else inputs
+    inputs = function.form.inputs_at(POINTS) if inputs is None else inputs
     y = widen(kernel.from_host(*(fmt.narrow(np.resize(x, SIZE)) for x in inputs)))
     true = np.resize([function.exact(fmt, point).rounded for point in inputs[order].T], SIZE)
     gaps = (abs(y - true) / np.maximum(abs(true), 0.5))[np.isfinite(true)]

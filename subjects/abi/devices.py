@@ -1,14 +1,14 @@
 """Any PTX entry as a routine: on a GPU where there is one, else emulated."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ulpwatch.kernels import gpu, nvrtc
 from ulpwatch.kernels.emulator import Emulated
+from ulpwatch.kernels.emulator.contexts import DeviceVariables
 from ulpwatch.kernels.ptx import flow, launches, names, parser
-from ulpwatch.kernels.ptx.syntax import Routine, Variable, unscoped
+from ulpwatch.kernels.ptx.syntax import Module, unscoped
 from ulpwatch.kernels.toolkit import Assembler
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.subjects.abi.launch import CompiledRoutine, Launcher
@@ -36,15 +36,15 @@ def routine(
     assembler: Assembler,
     cubin: Callable[[str], bytes] | None = None,
     shared_bytes: int | None = None,
+    variables: DeviceVariables | None = None,
 ) -> tuple[CompiledRoutine, RuntimeInfo]:
     """`cubin` compiles for a GPU, if not by ptxas alone. Parameters past those given are null."""
     module, index = parser.parse(text), spec.gpu(gpu.count)
-    declared, variables = module.routines[entry](), module.variables_of(entry)
-    _refuse_host_data(variables, module.reachable(entry).values(), spec)
-    if any(parameter.size > 8 for parameter in declared.parameters):
-        raise UnsupportedError(f"It takes a struct, which a signature cannot describe. {_BY_HAND}")
+    declared, reached = module.routines[entry](), module.variables_of(entry)
+    if spec.kind not in ("cuda:", "hip:"):  # their source tells more
+        refuse_unfilled(module, entry)
     if shared_bytes is None:  # no flag declares it, so it gets all that a plain launch may have
-        sizes = [each.size for each in variables if each.space == "shared"]
+        sizes = [each.size for each in reached if each.space == "shared"]
         shared_bytes = (
             0 if all(sizes) else max(launches.USUAL_SHARED - sum(sizes), 0) // 1024 * 1024
         )
@@ -52,7 +52,7 @@ def routine(
     launch: Launcher
     threads, used = launches.threads_of(declared), used | {"ptxas": assembler.version}
     if index is None:
-        kernel = Emulated(text, entry, assembler)
+        kernel = Emulated(text, entry, assembler, variables)
         runtime = emulated(kernel, used)
         launch = partial(kernel.launch, shared_bytes=shared_bytes)
     else:
@@ -65,37 +65,51 @@ def routine(
         launch = partial(gpu.launcher(code, entry, index), shared_bytes=shared_bytes)
         runtime = native(index, used)
 
-    def padded(given: Sequence[object], grid: int, block: int) -> None:
-        launch([*given, *rest], grid, block)
+    def padded(given: Sequence[object], grid: launches.Sizes, block: launches.Sizes) -> None:
+        pairs = zip([*given, *rest], declared.parameters, strict=True)
+        launch(
+            [value if p.size <= 8 else _struct(value, p.size) for value, p in pairs], grid, block
+        )
 
     # The parsed code has no comments, paths or other kernels, so only what runs can change this.
     how = spec.flags if index is not None else (module.target, *assembler.options)
-    digest = sha256_of(repr([module.reachable(entry), [*variables], shared_bytes]), *how)
+    digest = sha256_of(repr([module.reachable(entry), reached, shared_bytes]), *how)
     blocks = (threads,) if threads else _BLOCKS
     made = CompiledRoutine(parameters, padded, blocks, gpu=index, checks_accesses=index is None)
     return made, replace(runtime, code_sha256=digest)
 
 
-def _refuse_host_data(
-    variables: Iterable[Variable], routines: Collection[Routine], spec: Spec
+def _struct(value: object, size: int) -> bytes:
+    if value != 0:
+        raise UnsupportedError(
+            f"It takes a struct, which a signature can only leave as `_`. {_BY_HAND}"
+        )
+    return bytes(size)
+
+
+def refuse_unfilled(
+    module: Module,
+    entry: str,
+    initialised: Collection[str] = (),
+    replaced: Collection[str] = (),
+    filled: Collection[str] = (),
 ) -> None:
-    """A variable that has no initial value, and that the code does not store to, would be zeros."""
+    """A variable that has no initial value, and that no code has stored to, would be zeros.
+
+    The source has `initialised` some, and has host code by which some are `replaced`.
+    """
+    routines = module.reachable(entry).values()
     stored_to = {name for each in routines for name in flow.stored_through(each.instructions)}
-    for variable in variables:
-        is_set = variable.values or variable.name in stored_to
-        if variable.space != "shared" and not is_set:
-            name = names.demangled(unscoped(variable.name))
-            # PTX leaves out an initialiser that is all zeros, so only the source tells of one.
-            word = re.escape(name.rpartition("::")[2])
-            if not re.search(rf"__(?:device|constant)__[^;(]*\b{word}\b[^;(=]*[={{]", spec.text()):
-                raise unfilled(name)
-
-
-def unfilled(name: str) -> SubjectError:
-    return SubjectError(
-        f"It reads the device variable `{name}`, which other code fills, and that code is not run "
-        f"here. Give the variable its values in an initialiser. {_BY_HAND}"
-    )
+    for variable in module.variables_of(entry):
+        name = names.demangled(unscoped(variable.name))
+        word = name.rpartition("::")[2]
+        is_set = (variable.values or word in initialised) and word not in replaced
+        if not (is_set or variable.space == "shared" or variable.name in (*stored_to, *filled)):
+            raise SubjectError(
+                f"It reads the device variable `{name}`, which other code fills, and that code has "
+                "not run. Audit the host function that fills it and launches the kernel, or name "
+                "one that fills it with --setup."
+            )
 
 
 def place() -> str:

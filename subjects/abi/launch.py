@@ -1,8 +1,7 @@
 """Launches a compiled routine, once it is known how the routine covers its arrays.
 
-Each array lies between two guard zones. In a sweep they only keep a stray write harmless. A probe
-compares them before and after the call, or puts memory that cannot be touched in their place. The
-emulator needs neither, as it checks each access itself.
+The engine deals in flat arrays of one length. Here they become what the routine takes: flat arrays
+too, or matrices, halves of one matrix, or a matrix and a bias.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,23 +9,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ulpwatch.kernels.emulator.arguments import Buffer
-from ulpwatch.reference.errors import InputChangedError, OutOfBoundsError
-from ulpwatch.reference.formats import FORMATS, Format, differing
-from ulpwatch.reference.forms import ARGUMENTS
-from ulpwatch.subjects.abi import signatures
+from ulpwatch.reference.formats import Format
+from ulpwatch.subjects.abi import extents, signatures
+from ulpwatch.subjects.abi.arrays import SIZE, CallArrays, Shape
+from ulpwatch.subjects.abi.extents import UNLIMITED
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import ArrayFunction, Placement
-from ulpwatch.subjects.memory import HOST, CudaMemory, HostArray, Memory, fenced
+from ulpwatch.subjects.memory import HOST, CudaMemory, Memory
 
-Launcher = Callable[[Sequence[Any], int, int], None]
-"""Takes the arguments (an array, or a scalar's bits), the blocks, and the threads of a block."""
-SIZE = 4096  # elements in a guard zone
-ROOM = 64 * SIZE  # for a trial, in which a routine may cover more than it is asked to
-EVERYTHING = 2**62
-_BESIDE_INPUTS = 0.75  # no function is 0 there, or the identity, so any use of it leaves a trace
+Launcher = Callable[[Sequence[Any], tuple[int, ...], tuple[int, ...]], None]
+"""Takes the arguments (an array, or a scalar's bits), the grid and the block."""
+_COLUMNS, _BIAS_COLUMNS, _FEWEST_COLUMNS = 1024, 4096, 64  # in a sweep
+_WIDTHS = (1, 3, 31, 64, 127, 129, 257, 1000, 1025, 4100, 11008)  # in the probes
 
 
 @dataclass(frozen=True)
@@ -51,91 +46,115 @@ class Launch:
     roles: Sequence[str]
     fmt: Format
     out: Format
-    block: int
-    per_block: int = EVERYTHING  # elements for which one more block is launched
-    least_grid: int = 1
+    block: str = "1"
+    grid: str = "1"
     per_count: int = 1  # elements for each that `n` counts; more where it counts vectors
     adds: bool = False  # to its output, which must therefore start as -0
+    multiple: int = 1  # of the elements, or of a matrix's columns
+    widest: int = UNLIMITED  # row that it is known to take
+    least_room: int = 0  # for a trial, in which a routine may cover more than it is asked to
     placement: Placement = field(default_factory=Placement)
 
     @property
-    def output(self) -> str:
-        return "y" if "y" in self.roles else "xy"
+    def in_place(self) -> bool:
+        return not any("y" in role.split("|") for role in self.roles)
 
-    def grid(self, count: int) -> int:
-        return max(-(-count // self.per_block), self.least_grid)
+    @property
+    def takes_matrices(self) -> bool:
+        return signatures.of_matrices([*self.roles, self.grid, self.block])
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The numbers of columns for the probes to try."""
+        if not self.takes_matrices:
+            return ()
+        return tuple(sorted({*map(self._allowed_columns, _WIDTHS)}))
+
+    def rounded_up(self, count: int) -> int:
+        return -(-count // self.multiple) * self.multiple
+
+    def _most(self, name: str) -> int:
+        blocks = self.routine.blocks
+        threads = blocks[0] if len(blocks) == 1 and blocks[0] > 1 else extents.MOST_THREADS
+        return extents.most(name, self.grid, self.block, self.routine.most_blocks, threads)
+
+    def _allowed_columns(self, wanted: int) -> int:
+        most = min(self.widest, self._most("cols"), self._most("n") // 4)
+        return max(min(self.rounded_up(wanted), most - most % self.multiple), self.multiple)
 
     def placed(self, placement: Placement) -> ArrayFunction:
         return replace(self, placement=placement).run
 
     def run(self, *inputs: Any) -> Any:
-        most, pieces = self.per_block * self.routine.most_blocks, []
-        for start in range(0, len(inputs[0]), most):
-            piece = [x[start : start + most] for x in inputs]
-            count = len(piece[0])
-            n, grid = -(-count // self.per_count), self.grid(count)
-            launched = count if self.per_block == EVERYTHING else grid * self.per_block
-            # A routine that is given no count must take whole blocks, so those are its arrays.
-            extent = n * self.per_count if "n" in self.roles else launched
-            pieces.append(self.once(piece, n, grid, launched + SIZE, extent)[:count])
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-
-    def once(self, inputs: Sequence[Any], n: int, grid: int, size: int, extent: int = 0) -> Any:
-        """Launch on arrays with room for `size` elements, of which `extent` are the routine's."""
-        how, memory = self.placement, self.routine.memory(self.fmt)
-        given = dict(zip(ARGUMENTS, inputs, strict=False), xy=inputs[0])
-        wholes, starts, arguments = {}, {}, list[Any]()
-        for role, parameter in zip(self.roles, self.routine.parameters, strict=True):
-            if role in signatures.DATA:
-                blank = -0.0 if self.adds else how.blank
-                fill = _one(self.out, blank) if role == "y" else _one(self.fmt, _BESIDE_INPUTS)
-                at = starts[role] = SIZE + (how.shift if role in how.shifted else 0)
-                wholes[role] = memory.padded(given.get(role, ()), at, at + size, fill)
-                arguments.append(wholes[role][at:])
-                if how.check in ("page_after", "page_before"):
-                    arguments[-1] = fenced(arguments[-1][:extent], how.check == "page_after")
-            elif parameter.kind == "pointer" and role != "null":
-                fill = _one(FORMATS[parameter.dtype or self.fmt.name], float(role))
-                arguments.append(memory.padded((), 0, SIZE + size, fill)[SIZE:])
-            else:
-                arguments.append(n if role == "n" else signatures.bits(role, parameter.dtype))
-        checked = wholes if how.check in ("guards", "inputs") else {}
-        before = {role: self._fetched(role, whole).copy() for role, whole in checked.items()}
-        other = self.routine.other_driver if how.other_driver else None
-        given_as = (
-            self._bounded(arguments, wholes, extent) if self.routine.checks_accesses else arguments
-        )
-        (other or self.routine.launch)(given_as, grid, self.block)
-        for role, whole in checked.items():
-            self._check(
-                role, differing(before[role], self._fetched(role, whole)) - starts[role], extent
+        count, most = len(inputs[0]), self._most("n")
+        if not self.takes_matrices:
+            most -= most % self.multiple
+            return _joined(
+                [self._flat([x[k : k + most] for x in inputs]) for k in range(0, count, most)]
             )
-        return arguments[self.roles.index(self.output)]
+        usual = _BIAS_COLUMNS if "bias" in self.roles else _COLUMNS
+        usual = max(min(usual, 1 << count.bit_length() >> 2), _FEWEST_COLUMNS)
+        columns = self._allowed_columns(self.placement.columns or usual)
+        most = columns * (1 if "bias" in self.roles else min(self._most("rows"), most // columns))
+        pieces = ([x[k : k + most] for x in inputs] for k in range(0, count, most))
+        if "bias" not in self.roles:
+            return _joined([self._matrix(piece, columns) for piece in pieces])
+        rows = min(max(count // columns, 2), 37) if self.placement.columns else 3
+        return _joined([self._biased(piece, rows, columns, k) for k, piece in enumerate(pieces)])
 
-    def _fetched(self, role: str, array: Any) -> HostArray:
-        return self.routine.memory(self.out if role == "y" else self.fmt).get(array)
+    def _flat(self, inputs: Sequence[Any]) -> Any:
+        count = self.rounded_up(len(inputs[0]))
+        n, grid = -(-count // self.per_count), extents.sizes(self.grid, {"n": count})
+        first = extents.terms(self.grid)[0]
+        launched = grid[0] * first.divisor if first.of == "n" else count
+        # A routine that is given no count must take whole blocks, so those are its arrays.
+        extent = n * self.per_count if "n" in self.roles else launched
+        shape = Shape(1, extent, max(launched, extent) + SIZE)
+        block = extents.sizes(self.block, {"n": count})
+        return self.once(inputs, shape, {"n": n}, grid, block)[: len(inputs[0])]
 
-    def _bounded(self, arguments: list[Any], wholes: dict[str, Any], extent: int) -> list[Any]:
-        """Each array as exactly what the routine may touch. In a trial that is all of its room."""
+    def _matrix(self, inputs: Sequence[Any], columns: int) -> Any:
+        """There are always two rows or more, as a kernel that ignores its row is right in one."""
+        rows = max(-(-len(inputs[0]) // columns), 2)
+        values = {"n": rows * columns, "rows": rows, "cols": columns}
+        block = extents.sizes(self.block, values)
+        shape = Shape(rows, columns, max(rows * columns + SIZE, self.least_room))
+        y = self.once(inputs, shape, values, extents.sizes(self.grid, values), block)
+        return y[: len(inputs[0])]
 
-        def buffer(role: str, array: HostArray) -> Buffer:
-            room = array[:extent] if extent else wholes[role]
-            return Buffer(
-                room.ctypes.data, room.nbytes, role, True, array.ctypes.data - room.ctypes.data
-            )
+    def _biased(self, inputs: Sequence[Any], rows: int, columns: int, turn: int) -> Any:
+        """Each point has a column, and one row of it. Its other rows hold other points' inputs."""
+        count, at = len(inputs[0]), np.arange(columns)
+        own_row = (at + turn) % rows
+        source = ((at + np.arange(rows)[:, None] - own_row) % count).ravel()
+        y = self._matrix([x if k == 1 else x[source] for k, x in enumerate(inputs)], columns)
+        return y[(own_row * columns + at)[:count]]
 
-        pairs = zip(self.roles, arguments, strict=True)
-        return [buffer(role, each) if role in wholes else each for role, each in pairs]
+    def once(
+        self,
+        inputs: Sequence[Any],
+        shape: Shape,
+        values: dict[str, int],
+        grid: tuple[int, ...],
+        block: tuple[int, ...],
+    ) -> Any:
+        """One launch. `values` has those of `n`, `rows` and `cols`."""
+        how, routine = self.placement, self.routine
+        arrays = CallArrays(routine.memory, self.fmt, self.out, shape, how, routine.checks_accesses)
+        blank = -0.0 if self.adds else how.blank
+        arguments = [
+            arrays.add(role, inputs, blank)
+            if signatures.is_array(role)
+            else arrays.unjudged(role, parameter.dtype)
+            if parameter.kind == "pointer" and role != "null"
+            else values.get(role) or signatures.bits(role, parameter.dtype)
+            for role, parameter in zip(self.roles, routine.parameters, strict=True)
+        ]
+        other = routine.other_driver if how.other_driver else None
+        (other or routine.launch)(arguments, grid, block)
+        arrays.check()
+        return arrays.output()
 
-    def _check(self, role: str, changed: NDArray[np.intp], extent: int) -> None:
-        inside = (changed >= 0) & (changed < extent)
-        if self.placement.check == "guards" and not inside.all():
-            low, high = changed[~inside][[0, -1]]
-            places = f"{role}[{low}]" if low == high else f"{role}[{low}] to {role}[{high}]"
-            raise OutOfBoundsError(f"it wrote {places}", int((~inside).sum()))
-        if self.placement.check == "inputs" and role != self.output and inside.any():
-            raise InputChangedError(f"it changed {inside.sum():,} elements of {role}")
 
-
-def _one(fmt: Format, value: float) -> HostArray:
-    return fmt.narrow(fmt.round(np.array([value])))
+def _joined(pieces: Sequence[Any]) -> Any:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

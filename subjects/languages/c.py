@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ulpwatch.kernels import toolkit
 from ulpwatch.reference import userfiles
 from ulpwatch.reference.errors import (
     CompileError,
@@ -25,17 +26,31 @@ from ulpwatch.subjects import cpus
 from ulpwatch.subjects.abi import calling, scalars, signatures
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, sha256_of
-from ulpwatch.subjects.languages import cxx, outline
+from ulpwatch.subjects.languages import cxx, cxx_uses
+from ulpwatch.subjects.languages.outline import Outline
 
 _LANGUAGES = {".c": "c", ".h": "c"} | dict.fromkeys((".cc", ".cpp", ".cxx", ".hpp", ".C"), "c++")
 _TYPES = {"float32": "float", "float64": "double", "float16": "_Float16", "bfloat16": "__bf16"}
 _PROOFS = {"float16": "__FLT16_MAX__", "bfloat16": "__BFLT16_MAX__"}  # that the compiler has it
 # -Bsymbolic: a file that defines its own erff must not get the C library's.
 _FLAGS = ("-O2", "-fPIC", "-shared", "-w", "-Wl,-Bsymbolic", "-Wl,--no-undefined")
-_LOOP = """
+_UNUSED_CODE = ("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
+_CXX_LOOP = """
+static void $loop(@(const void* $x)@, void* $y, long $n) {
+  for (long $i = 0; $i < $n; ++$i) $EACH;
+}"""
+_C_LOOP = """
 static void $loop(@(const $T* $x)@, $Y* $y, long $n) {
   for (long $i = 0; $i < $n; ++$i) $y[$i] = ($Y)$call(@($x[$i])@);
 }"""
+_SETUP = "\nstatic void $prepare(void) {{ {}(); }}\nvoid* $setup = (void*)$prepare;"
+_CODES = (
+    None,  # ends the list
+    *(Parameter(kind) for kind in ("other", "integer", "pointer")),
+    *(Parameter(kind, dtype) for kind in ("float", "pointer") for dtype in _TYPES),
+)
+"""C has no templates, so generated code describes types by their places here."""
+_C_FORMS: Any = (("{}", "float"), ("{}*", "pointer"), ("const {}*", "pointer"))
 _TARGET = "\nvoid* $target = (void*)({});"
 _C_CODES = """
 #line 1 "{wrapper}"
@@ -46,7 +61,7 @@ const unsigned char $codes[64] = {{{codes}}};
 """
 
 
-_Loaded = tuple[int, str]  # a routine's address, and the hash of its code
+_Loaded = tuple[ctypes.CDLL, str]  # with the hash of its code
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
@@ -54,21 +69,25 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     language = _LANGUAGES.get(Path(spec.source).suffix)
     if language is None:
         return _from_library(spec, function, fmt)
-    text, compiler = spec.text(), _compiler(language)
-    _run(compiler, "-fsyntax-only", "-w", *spec.flags, "-x", language, spec.source)
-    macros = _run(compiler, "-dM", "-E", *spec.flags, "-x", language, os.devnull)
-    types = {dtype: (name,) for dtype, name in _TYPES.items() if _PROOFS.get(dtype, "") in macros}
+    spec.content()
+    compiler, flags = _compiler(language), _flags(spec, language)
+    _run(compiler, "-fsyntax-only", "-w", *flags, "-x", language, spec.source)
+    macros = _run(compiler, "-dM", "-E", *flags, "-x", language, os.devnull)
+    types = {dtype: name for dtype, name in _TYPES.items() if _PROOFS.get(dtype, "") in macros}
 
-    def build(code: str, address: str | None) -> tuple[_Loaded, bytes]:
-        target = _TARGET.format(address or "$loop").replace("$", calling.PREFIX)
-        library, digest = _built(spec, language, code + target)
-        codes = (ctypes.c_ubyte * 64).in_dll(library, f"{calling.PREFIX}codes")
-        start = ctypes.c_uint64.in_dll(library, f"{calling.PREFIX}target").value
-        return (start, digest), bytes(codes)
+    def build(code: str, use: cxx_uses.Use) -> tuple[_Loaded, bytes]:
+        if "call" in use.kind:
+            return _built(spec, language, code + calling.generated(_CXX_LOOP, function), "$loop")
+        return _built(spec, language, code, "$ADDRESS")
 
-    dialect = cxx.Dialect(types, "", _LOOP, build)
-    resolve = _resolve_c if language == "c" else cxx.resolve
-    (address, digest), callee = resolve(dialect, spec, text, function, fmt)
+    if language == "c":
+        (library, digest), callee = _resolve_c(types, spec, function, fmt)
+    else:
+        dialect = cxx.Dialect({d: [cxx.ElementType(name)] for d, name in types.items()}, "", build)
+        (library, digest), callee = cxx.resolve(dialect, spec, outline_of(spec), function, fmt)
+    if spec.setup:
+        ctypes.CFUNCTYPE(None)(_pointer(library, "setup"))()
+    address = _pointer(library, "target")
     used = {"compiler": _run(compiler, "--version").partition("\n")[0], "libc": cpus.libc()}
     routine = calling.on_host(address, callee.parameters)
     tuned = any(flag.endswith("=native") for flag in spec.flags)
@@ -79,6 +98,25 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
 
 def describe() -> str:
     return _run(_compiler("c"), "--version").partition("\n")[0]
+
+
+def is_source(spec: Spec) -> bool:
+    return Path(spec.source).suffix in _LANGUAGES
+
+
+def outline_of(spec: Spec) -> Outline:
+    language = _LANGUAGES[Path(spec.source).suffix]
+    return Outline(
+        _run(_compiler(language), "-E", *_flags(spec, language), "-x", language, spec.source)
+    )
+
+
+def _flags(spec: Spec, language: str) -> list[str]:
+    return [*(["-std=gnu++17"] if language == "c++" else []), *toolkit.words(spec.flags)]
+
+
+def _pointer(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.c_uint64.in_dll(library, f"{calling.PREFIX}{name}").value
 
 
 def _compiler(language: str) -> str:
@@ -105,14 +143,19 @@ def _run(compiler: str, *arguments: str) -> str:
     return done.stdout
 
 
-def _built(spec: Spec, language: str, code: str) -> tuple[ctypes.CDLL, str]:
+def _built(spec: Spec, language: str, code: str, target: str) -> tuple[_Loaded, bytes]:
+    code += _TARGET.format(target) + (_SETUP.format(spec.setup) if spec.setup else "")
     with TemporaryDirectory() as folder:
-        source, library = Path(folder, "wrapper"), f"{folder}/built.so"
-        source.write_text(f'#include "{spec.source}"\n{code}', errors="surrogateescape")
-        standard = ["-std=gnu++17"] if language == "c++" else []
-        files = ("-x", language, str(source), "-x", "none", "-o", library)
-        _run(_compiler(language), *_FLAGS, *standard, *files, *spec.flags, "-lm")
-        return ctypes.CDLL(library), _code_digest(library)
+        source, library, exports = (
+            Path(folder, name) for name in ("wrapper", "built.so", "exports")
+        )
+        whole = f'#include "{spec.source}"\n{code.replace("$", calling.PREFIX)}'
+        source.write_text(whole, errors="surrogateescape")
+        exports.write_text(toolkit.EXPORTS)
+        files = ("-x", language, str(source), "-x", "none", "-o", str(library))
+        linking = (*_UNUSED_CODE, f"-Wl,--version-script={exports}")
+        _run(_compiler(language), *_FLAGS, *linking, *files, *_flags(spec, language), "-lm")
+        return (ctypes.CDLL(str(library)), _code_digest(str(library))), library.read_bytes()
 
 
 def _code_digest(library: str) -> str:
@@ -122,34 +165,30 @@ def _code_digest(library: str) -> str:
 
 
 def _resolve_c(
-    dialect: cxx.Dialect[_Loaded], spec: Spec, text: str, function: Function, fmt: Format
+    types: dict[str, str], spec: Spec, function: Function, fmt: Format
 ) -> tuple[_Loaded, calling.Callee]:
     """Build a C function. To learn its parameters' types, declare them again as variables."""
-    expanded = _run(_compiler("c"), "-E", "-P", *spec.flags, "-x", "c", spec.source)
-    heads = (each.code for each in outline.declarations(expanded) if each.name == spec.name)
-    listed = re.search(rf"\b{re.escape(spec.name)}\s*\(([^()]*)\)", next(heads, ""))
-    if listed is None:
-        raise spec.missing(outline.names(text))
-    parts = listed[1].split(",")
-    variables = [
-        re.sub(r"\w+\s*(\[.*)?$", lambda m, k=k: f"*$p{k}" if m[1] else f"$p{k}", part.strip())
-        for k, part in enumerate(parts)
-    ]
+    outline = outline_of(spec)
+    parts = next((d.parameters for d in outline.declarations[::-1] if d.name == spec.name), None)
+    if not parts:
+        raise spec.missing(outline.functions)
+    variables = [re.sub(r"\[.*", "*", part.type) + f" $p{k}" for k, part in enumerate(parts)]
     known = ", ".join(
-        f"{form.format(names[0])}: {cxx.CODES.index(Parameter(kind, dtype))}"
-        for dtype, names in dialect.types.items()
+        f"{form.format(name)}: {_CODES.index(Parameter(kind, dtype))}"
+        for dtype, name in types.items()
         for form, kind in _C_FORMS
     )
 
-    def build(code: str, address: str | None, *values: str) -> tuple[_Loaded, list[Parameter]]:
+    def build(code: str, target: str, *values: str) -> tuple[_Loaded, list[Parameter]]:
         described = _C_CODES.format(
             wrapper=cxx.WRAPPER,
             known=known,
             declarations="; extern ".join(variables).replace("register ", ""),
             codes=", ".join(f"$code({value})" for value in values),
         )
-        built, codes = dialect.build(calling.generated(described + code, function), address)
-        return built, cxx.decoded(codes)
+        built, _ = _built(spec, "c", calling.generated(described + code, function), target)
+        codes = (ctypes.c_ubyte * 64).in_dll(built[0], f"{calling.PREFIX}codes")
+        return built, [parameter for code in codes if (parameter := _CODES[code])]
 
     # A second declaration gives an `inline` function a body that can be called.
     again = f"extern __typeof__({spec.name}) {spec.name};"
@@ -158,16 +197,17 @@ def _resolve_c(
     if any(parameter.kind == "pointer" for parameter in parameters):
         return built, calling.Callee(spec, parameters)
     roles = signatures.of_scalar(spec, function, parameters, fmt)
-    arguments = ", ".join(f"${role}" if role[0] == "x" else role for role in roles)
-    if (out := function.output(fmt).name) not in dialect.types:
+    arguments = ", ".join(
+        f"${role}" if role[0] == "x" else role.replace("_", "0") for role in roles
+    )
+    if (out := function.output(fmt).name) not in types:
         raise UnsupportedError(f"This compiler has no {out} type.")
     call = f"typedef {_TYPES[fmt.name]} $T; typedef {_TYPES[out]} $Y;\n"
     call += f"#define $call(@($x)@) {spec.name}({arguments})"
-    built, (result,) = build(f"{again}\n{call}{_LOOP}", None, f"{spec.name}({', '.join(names)})")
+    built, (result,) = build(
+        f"{again}\n{call}{_C_LOOP}", "$loop", f"{spec.name}({', '.join(names)})"
+    )
     return built, calling.looped(spec, function, fmt, result.dtype)
-
-
-_C_FORMS: Any = (("{}", "float"), ("{}*", "pointer"), ("const {}*", "pointer"))
 
 
 @cache
@@ -194,8 +234,11 @@ def _from_library(spec: Spec, function: Function, fmt: Format) -> Kernel:
         raise NotInstalledError("Reading a library's symbols needs nm. Run: apt install binutils")
     # The loader would also find a name in the libraries that this one uses.
     names = re.findall(r" [TWi] ([^@\s]+)", _run("nm", "-D", "--defined-only", path))
-    if spec.name not in names:
-        raise spec.missing(names)
+    for name in filter(None, (spec.name, spec.setup)):
+        if name not in names:
+            raise replace(spec, name=name).missing(names)
+    if spec.setup:
+        library[spec.setup]()
     symbol, roles = library[spec.name], signatures.roles(spec, function)
     used = {Path(path).resolve().name: f"sha256 {userfiles.sha256(path)}"}
     runtime = RuntimeInfo(

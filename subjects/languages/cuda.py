@@ -1,179 +1,247 @@
-"""`cuda:FILE:NAME` and `hip:FILE:NAME`: a scalar device function or an elementwise kernel."""
+"""`cuda:FILE:NAME` and `hip:FILE:NAME`: a device function, a kernel or a host function."""
 
 import re
 from collections.abc import Sequence
-from functools import cache, reduce
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ulpwatch.kernels import nvrtc, toolkit
-from ulpwatch.kernels.emulator.contexts import DeviceVariables
-from ulpwatch.kernels.program import INCLUDE
+from ulpwatch.kernels import gpu, host_functions, nvcc, toolkit
 from ulpwatch.kernels.ptx import names, parser
-from ulpwatch.reference.errors import CompileError, SubjectError
+from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.abi import calling, devices
-from ulpwatch.subjects.base import Kernel, Spec
-from ulpwatch.subjects.languages import cxx, outline
+from ulpwatch.subjects.abi.calling import PREFIX, Callee
+from ulpwatch.subjects.abi.launch import CompiledRoutine
+from ulpwatch.subjects.abi.signatures import Parameter
+from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, sha256_of, versions
+from ulpwatch.subjects.languages import cxx, cxx_uses
+from ulpwatch.subjects.languages.cxx import ElementType
+from ulpwatch.subjects.languages.outline import Outline
 
 TYPES = {
-    "float32": ("float", "float2", "float4"),
-    "float64": ("double", "double2"),
-    "float16": ("__half", "__half2"),
-    "bfloat16": ("__nv_bfloat16", "__nv_bfloat162"),
-    "float8_e4m3fn": ("__nv_fp8_e4m3",),
-    "float8_e5m2": ("__nv_fp8_e5m2",),
+    "float32": ElementType("float"),
+    "float64": ElementType("double"),
+    "float16": ElementType("__half", "#include <cuda_fp16.h>"),
+    "bfloat16": ElementType("__nv_bfloat16", "#include <cuda_bf16.h>"),
+    "float8_e4m3fn": ElementType("__nv_fp8_e4m3", "#include <cuda_fp8.h>"),
+    "float8_e5m2": ElementType("__nv_fp8_e5m2", "#include <cuda_fp8.h>"),
+}
+_OF_FRAMEWORKS = {
+    "float16": ("c10::Half", "cutlass::half_t"),
+    "bfloat16": ("c10::BFloat16", "cutlass::bfloat16_t"),
+    "float8_e4m3fn": ("c10::Float8_e4m3fn", "cutlass::float_e4m3_t"),
+    "float8_e5m2": ("c10::Float8_e5m2", "cutlass::float_e5m2_t"),
 }
 _LOOP = """
-// Two narrow types need not convert to each other, but a float holds any value of either.
-template <class $V> __device__ $Y $stored($V $v) {
-  if constexpr (sizeof($V) < 4) return static_cast<$Y>(static_cast<float>($v));
-  else return static_cast<$Y>($v);
-}
-__device__ inline $Y $stored($Y $v) { return $v; }
-
-extern "C" __global__ void $loop(@(const $T* $x)@, $Y* $y, unsigned long long $n) {
+extern "C" __global__ void $loop(@(const void* $x)@, void* $y, unsigned long long $n) {
   unsigned long long $i = 1ull * blockIdx.x * blockDim.x + threadIdx.x;
-  if ($i < $n) $y[$i] = $stored($call(@($x[$i])@));
+  if ($i < $n) $EACH;
 }"""
-_PRELUDES = Path(__file__).with_name("include")
-_FROM_LIBCUDACXX = ("limits", "type_traits", "array", "utility", "numbers", "bit")
-_DISPENSABLE = re.compile(
-    r"[a-z_]+|(?:math|float|limits|std\w+|inttypes|assert|string|time|unistd|sys/\w+|cuda_runtime)\.h"
-    r"|(?:hip|torch|ATen|c10|pybind11)/.*"
-)
-"""Headers whose device side the prelude has. Leaving out any other could change the code."""
-_HOST = re.compile(r"\((\d+)\): error: .*(?:host function|host variable|__host__ function)")
-
-_FILLED_BY_HOST = re.compile(
-    r"(?:MemcpyToSymbol\w*\s*\(|GetSymbolAddress\s*\([^,]*,)\s*(?:HIP_SYMBOL\s*\(|&)?\s*(?:\w+::)*(\w+)"
-)
-_NVCC_ONLY = re.compile(r"-O\d|--?expt-[\w-]+|--?extended-lambda")
-
-describe = devices.describe
+_INSTANCE = "\n__device__ auto $instance = $ADDRESS;"
+_HOST_CALL = """
+#include <utility>
+template <class $R, class... $P, size_t... $k>
+void $apply($R (*$f)($P...), void** $a, std::index_sequence<$k...>) {
+  $f(*static_cast<std::remove_reference_t<$P>*>($a[$k])...);
+}
+template <class $R, class... $P> void $apply($R (*$f)($P...), void** $a) {
+  $apply($f, $a, std::index_sequence_for<$P...>());
+}
+extern "C" __attribute__((visibility("default"))) void $host(void** $a) { $apply($ADDRESS, $a); }"""
+_SETUP = '\nextern "C" __attribute__((visibility("default"))) void $setup(void**) {{ {}(); }}'
 
 
-class _Unit:
-    """The user's file as NVRTC can take it, which is without host headers and host code."""
-
-    def __init__(self, spec: Spec, source: str) -> None:
-        self._spec, self._headers = spec, dict[str, str]()
-        self.text, self.notes = source or spec.text(), list[str]()
-        target, flags = toolkit.split_architecture(spec.flags)
-        self.architecture = (target or toolkit.ARCHITECTURE).replace("sm_", "compute_")
-        self._flags = [flag for flag in flags if not _NVCC_ONLY.fullmatch(flag)]
-        beside = [] if spec.built_in else [Path(spec.source).parent]
-        self._flags += ["-w", "-lineinfo", *(f"-I{each}" for each in (*beside, INCLUDE, _PRELUDES))]
-        if spec.kind == "hip:":
-            self.notes.append("It was built by NVRTC, with NVIDIA's math library and not AMD's.")
-        self._leave_out_host_code()
-        self._flags.append("-default-device")
-        entries = parser.parse(self.compile("", self.architecture).code.decode()).entries
-        self.entries = [name for name in entries if not name.startswith("_Z")]
-
-    def compile(self, code: str, architecture: str, names: Sequence[str] = ()) -> nvrtc.Compiled:
-        prelude = "hip" if self._spec.kind == "hip:" else "cuda"
-        place = self._spec.source.replace("\\", "\\\\").replace('"', '\\"')
-        source = f'#include <ulpwatch_{prelude}.h>\n#line 1 "{place}"\n{self.text}\n{code}'
-        while True:
-            try:
-                return nvrtc.compile_(source, architecture, self._flags, self._headers, names)
-            except CompileError as error:
-                lacking = re.search(r'open source file "(.*?)"', error.log)
-                if not lacking or lacking[1] in self._headers:
-                    raise
-                if not _DISPENSABLE.fullmatch(header := lacking[1]):
-                    raise SubjectError(f"{error}\nName its folder with --include.") from None
-                library = (
-                    f"#include <cuda/std/{header}>\nnamespace std {{ using namespace cuda::std; }}"
-                )
-                self._headers[header] = library if header in _FROM_LIBCUDACXX else "\n"
-
-    def _leave_out_host_code(self) -> None:
-        """Blank out what the compiler calls host code, unless device code uses it."""
-        whole, every = self.text, list(outline.declarations(self.text))
-        host: list[outline.Declaration] = []
-        while more := self._host_code([each for each in every if each not in host]):
-            host += more  # one error can hide the next
-            self.text = reduce(outline.without, more, self.text)
-        while True:
-            kept = [each for each in every if each not in host]
-            macros = re.findall(r"#\s*define(?:\\\n|.)*", self.text)
-            rest = " ".join([self._spec.name, *macros, *(each.code for each in kept)])
-            used = set(re.findall(r"\w+", rest))
-            lacking = used - {each.word for each in kept}
-            needed = [each for each in host if each.word in lacking and "<<<" not in each.code]
-            if not needed:
-                break
-            host = [each for each in host if each not in needed]
-        self.text = reduce(outline.without, host, whole)
-        dropped = ", ".join(each.word for each in host if each.word)
-        self.notes += [f"Its host code was left out: {dropped}."] if dropped else []
-
-    def _host_code(self, declarations: list[outline.Declaration]) -> list[outline.Declaration]:
-        try:
-            self.compile("", self.architecture)
-        except CompileError as error:
-            in_file = (row for row in error.log.splitlines() if row.startswith(self._spec.source))
-            lines = {int(found[1]) for line in in_file if (found := _HOST.search(line))}
-            return [each for each in declarations if self._is_host(each, lines)]
-        return []
-
-    def _is_host(self, declaration: outline.Declaration, lines: set[int]) -> bool:
-        code = declaration.code
-        last = self.text.count("\n", 0, declaration.end) + 1
-        first = last - code.lstrip().count("\n")
-        head = code.partition("{")[0]  # a host function may hold a device lambda
-        on_device = re.search("__device__|__global__", head if "(" in head else code)
-        return any(first <= line <= last for line in lines) and not on_device
-
-
-_unit = cache(_Unit)
-
-
-class _Compilation(NamedTuple):
+class _Built(NamedTuple):
     code: str  # what follows the user's file
-    names: list[str]  # the kernel, where it is the user's own
-    text: str
-    entry: str | None
+    entry: str | None  # None for a host function
 
 
-def load(spec: Spec, function: Function, fmt: Format, source: str = "") -> Kernel:
-    """`source` takes the place of a file, for a built-in subject."""
-    unit = _unit(spec, source)
+class Unit:
+    """The user's file, as nvcc sees it with their flags."""
 
-    def build(code: str, address: str | None) -> tuple[_Compilation, bytes]:
-        addresses = [address] if address else []
-        try:
-            text, symbols = unit.compile(code, unit.architecture, addresses)
-        except CompileError as error:
-            if "address of a non-__global__" not in error.log:
-                raise
-            text, symbols = unit.compile(code, unit.architecture)
-        module = parser.parse(text.decode())
-        codes = (
-            DeviceVariables(module).content(module.variables[f"{calling.PREFIX}codes"]).tobytes()
+    def __init__(self, spec: Spec) -> None:
+        spec.content()
+        self.index, self.assembler = spec.gpu(gpu.count), nvcc.assembler(spec.flags)
+        card = toolkit.ARCHITECTURE if self.index is None else gpu.architecture_of(self.index)
+        hip = [f"-I{nvcc.SUPPORT / 'hip'}", "-include hip/hip_runtime.h"] * (spec.kind == "hip:")
+        self.source = nvcc.SourceFile(
+            Path(spec.source), [*hip, *spec.flags], self.assembler.architecture or card
         )
-        entry = next(iter(symbols), None if address else calling.LOOP)
-        return _Compilation(code, addresses, text.decode(), entry), codes
 
-    dialect = cxx.Dialect(TYPES, "__device__", _LOOP, build)
-    built, callee = cxx.resolve(dialect, spec, unit.text, function, fmt, unit.entries)
-    if built.entry is None:
-        raise SubjectError(f"{spec.name} takes pointers, so it must be a __global__ kernel.")
-    # An initial value does not count where the host's code replaces it.
-    filled = set() if spec.built_in else set(_FILLED_BY_HOST.findall(spec.text()))
-    for variable in parser.parse(built.text).variables_of(built.entry) if filled else ():
-        if (name := names.demangled(variable.name)).rpartition("::")[2] in filled:
-            raise devices.unfilled(name)
+    @cached_property
+    def outline(self) -> Outline:
+        toolkits = f"{Path(self.source.nvcc).resolve().parent}/.."
+        return Outline(self.source.preprocessed, lambda file: not file.startswith(toolkits))
 
-    def cubin(architecture: str) -> bytes:
-        return unit.compile(built.code, architecture, built.names).code
+    @property
+    def entries(self) -> list[str]:
+        return parser.parse(self.source.ptx()).entries
 
-    text, used = built.text, {"nvrtc": nvrtc.version()}
-    assembler = toolkit.Assembler.for_flags(spec.flags)
-    routine, runtime = devices.routine(
-        spec, text, built.entry, callee.parameters, used, assembler, cubin
+    def element_types(self, dtype: str, name: str) -> list[ElementType]:
+        """A framework's own type comes first, where the name is its own or the kernels use it."""
+        usual, found = TYPES[dtype], []
+        for each in _OF_FRAMEWORKS.get(dtype, ()):
+            space, _, word = each.partition("::")
+            if re.search(rf"\b{word} ?(?:final ?)?[:{{]", self.source.preprocessed):
+                is_own = any(d.name.startswith(space) for d in self.outline.named(name))
+                if is_own or any(each in names.in_full(entry) for entry in self.entries):
+                    found.append(ElementType(each))
+        return [*found, usual]
+
+
+unit_of = lru_cache(maxsize=4)(Unit)
+
+
+def describe() -> str:
+    return f"nvcc {toolkit.version(nvcc.program())} on {devices.place()}"
+
+
+def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
+    unit = unit_of(replace(spec, name="", typed="", signature=None))
+    built, callee = _shipped(unit, spec, function, fmt) or _appended(unit, spec, function, fmt)
+    used = {"nvcc": toolkit.version(unit.source.nvcc)}
+    if built.entry is None or spec.setup:
+        routine, runtime = _with_host_code(unit, spec, built, callee, used)
+    else:
+        text = unit.source.ptx(built.code)
+        _refuse_unfilled(unit, text, set(), built.entry)
+        callee = _with_empty_structs(callee, text, built.entry)
+        routine, runtime = devices.routine(
+            spec, text, built.entry, callee.parameters, used, unit.assembler
+        )
+    hip = [("It was built by nvcc, with NVIDIA's math library and not AMD's.")] * (
+        spec.kind == "hip:"
     )
-    return calling.adapt(routine, callee, function, fmt, runtime.with_notes(*unit.notes))
+    return calling.adapt(
+        routine, callee, function, fmt, runtime.with_notes(*hip, *unit.source.notes)
+    )
+
+
+def _shipped(
+    unit: Unit, spec: Spec, function: Function, fmt: Format
+) -> tuple[_Built, Callee] | None:
+    """The kernel of that name and dtype among those that the file itself instantiates."""
+    declared = unit.outline.named(spec.name)
+    is_pattern = "*" in spec.name
+    if declared and not is_pattern and not any("global" in each.attributes for each in declared):
+        return None
+    found = [each for each in names.matching(spec.name, unit.entries) if each.startswith("_Z")]
+    fitting, refusals = {}, []
+    for symbol in found:
+        try:
+            fitting[symbol] = cxx.on_arrays(
+                names.parameter_types(names.in_full(symbol)), spec, function, fmt
+            )
+        except UnsupportedError as error:
+            refusals.append(error)
+    counts = {len(each.parameters) for each in fitting.values()}
+    if spec.signature and (count := len(spec.signature.split(","))) in counts:
+        fitting = {
+            symbol: each for symbol, each in fitting.items() if len(each.parameters) == count
+        }
+    if len(fitting) > 1:
+        listed = "\n".join(names.abridged(each, unit.entries) for each in [*fitting][:20])
+        raise SubjectError(
+            f"{spec.name} could be any of {len(fitting)} kernels. Name one:\n{listed}"
+        )
+    if fitting:
+        ((symbol, callee),) = fitting.items()
+        return _Built("", symbol), callee
+    is_template = any(each.parts[-1].template for each in declared)
+    is_deducible = all(
+        p.type == "class" or p.default for d in declared for p in d.parts[-1].template
+    )
+    if refusals and (is_pattern or "<" in spec.name or not (is_template and is_deducible)):
+        raise refusals[0]
+    if not declared or (is_pattern and "<" in spec.name):
+        kernels = (names.abridged(each, ()) for each in unit.entries)
+        raise spec.missing([*kernels, *unit.outline.functions])
+    return None
+
+
+def _appended(unit: Unit, spec: Spec, function: Function, fmt: Format) -> tuple[_Built, Callee]:
+    def build(code: str, use: cxx_uses.Use) -> tuple[_Built, bytes]:
+        marks, is_known = use.declaration.attributes, use.declaration.parameters is not None
+        if "call" in use.kind:
+            code += calling.generated(_LOOP, function)
+            try:
+                return _Built(code, calling.LOOP), unit.source.ptx(code).encode()
+            except SubjectError as error:
+                if is_known and "device" not in marks and "__host__ function" in str(error):
+                    raise SubjectError(
+                        f"{spec.name} is host code, which no kernel can call. Mark it __device__, "
+                        "or audit it as a c: subject."
+                    ) from None
+                raise
+        if "device" in marks and "host" not in marks:
+            raise SubjectError(f"{spec.name} takes pointers, so it must be a __global__ kernel.")
+        is_kernel = "global" in marks or not is_known
+        code += (_INSTANCE if is_kernel else _HOST_CALL).replace("$", PREFIX)
+        text = unit.source.ptx(code)
+        instance = parser.parse(text).variables.get(f"{PREFIX}instance")
+        return _Built(code, str(instance.values[0]) if instance else None), text.encode()
+
+    needed = {fmt.name, function.output(fmt).name, "float32"}
+    types = {d: unit.element_types(d, spec.name) if d in needed else [TYPES[d]] for d in TYPES}
+    return cxx.resolve(cxx.Dialect(types, "__device__", build), spec, unit.outline, function, fmt)
+
+
+def _with_empty_structs(callee: Callee, text: str, entry: str) -> Callee:
+    formals = parser.parse(text).routines[entry]().parameters
+    pairs = zip(callee.parameters, formals, strict=True)
+    is_empty = ((p, p.kind == "other" and (f.kind, f.size) == ("b8", 1)) for p, f in pairs)
+    return callee._replace(
+        parameters=[Parameter("unused") if empty else p for p, empty in is_empty]
+    )
+
+
+def _with_host_code(
+    unit: Unit, spec: Spec, built: _Built, callee: Callee, used: dict[str, str]
+) -> tuple[CompiledRoutine, RuntimeInfo]:
+    if built.entry and unit.index is not None:
+        raise UnsupportedError(
+            "On a GPU, --setup needs a host function as the subject. Or use @cpu."
+        )
+    setup = _SETUP.format(spec.setup).replace("$", PREFIX) if spec.setup else ""
+    library, text = host_functions.build(unit.source, built.code + setup, unit.index)
+    program = host_functions.HostProgram(library, text, unit.assembler, unit.index)
+    program.before_first_launch = partial(_refuse_unfilled, unit, text, program.filled)
+    if spec.setup:
+        program.call(f"{PREFIX}setup")
+    if built.entry:
+        entries = parser.parse(text).entries
+        entry = next(each for each in entries if names.in_full(each) == names.in_full(built.entry))
+        program.before_first_launch(entry)
+        routine, runtime = devices.routine(
+            spec, text, entry, callee.parameters, used, unit.assembler, variables=program.variables
+        )
+    else:
+
+        def launch(arguments: Sequence[Any], *_: object) -> None:
+            program.call(f"{PREFIX}host", arguments)
+            if unit.index is None and not program.launched:
+                raise SubjectError(
+                    f"{spec.name} launched no kernel. Audit host code as a c: subject."
+                )
+
+        is_emulated, used = unit.index is None, used | {"ptxas": unit.assembler.version}
+        routine = CompiledRoutine(
+            callee.parameters, launch, gpu=unit.index, has_grid=False, checks_accesses=is_emulated
+        )
+        if unit.index is None:
+            runtime = RuntimeInfo(versions=used | versions("llvmlite")).emulating(())
+        else:
+            runtime = devices.native(unit.index, used)
+    digest = sha256_of(unit.source.contents, spec.name, spec.setup, *spec.flags)
+    return routine, replace(runtime, code_sha256=digest)
+
+
+def _refuse_unfilled(unit: Unit, text: str, filled: set[str], entry: str) -> None:
+    """An initial value does not count where host code that has not run replaces it."""
+    # PTX leaves out an initialiser that is all zeros, so only the source tells of one.
+    declared = (each for each in unit.outline.declarations if each.is_initialised)
+    initialised = {each.parts[-1].name for each in declared}
+    devices.refuse_unfilled(parser.parse(text), entry, initialised, unit.outline.copied_to, filled)

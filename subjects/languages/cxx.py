@@ -1,242 +1,246 @@
-"""Finds out what a C++ name is. CUDA, HIP and host C++ share this.
+"""Builds a use of a C++ name, and learns its types. CUDA, HIP and host C++ share this.
 
-A name may be a function, an overload, a template, a static member or a functor, and only a compiler
-can tell. So we append one way of using it after another to the user's file, and keep the first that
-compiles. That code also writes the parameters' types into an array, which we then read back.
+We append a use of the name to the user's file. That code instantiates `$took<TYPE, SIZE>` for each
+type that we need to know, so the compiler names the types in the symbols of what it builds.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
+from ulpwatch.kernels.ptx import names
 from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format
-from ulpwatch.reference.forms import Function
+from ulpwatch.reference.forms import ARGUMENTS, Function
 from ulpwatch.subjects.abi import calling, signatures
 from ulpwatch.subjects.abi.calling import PREFIX, Callee
-from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Spec
-from ulpwatch.subjects.languages import outline
+from ulpwatch.subjects.languages import cxx_types, cxx_uses
+from ulpwatch.subjects.languages.cxx_uses import Use
+from ulpwatch.subjects.languages.outline import Outline
 
 Built = TypeVar("Built")
 WRAPPER = "<ulpwatch>"
-CODES = (
-    None,  # ends the list
-    *(Parameter(kind) for kind in ("other", "integer", "pointer")),
-    *(Parameter(kind, dtype) for kind in ("float", "pointer") for dtype in FORMATS),
-)
-"""Generated code describes types in `$codes`, by their places here."""
-CONSTANT = 128  # added for a pointer to const
-_INTEGERS = [
-    f"{sign} {size}" for sign in ("signed", "unsigned") for size in ("int", "long", "long long")
-]
-_UNKNOWN_NAME = re.compile(rf"{WRAPPER}.*error.*(undefined|has no|declared|(not a|no) member)")
-
-_DESCRIBE = """
+_TOOK = re.compile(rb"_Z\d+%stookI\w+" % PREFIX.encode())
+_PREAMBLE = """
 #line 1 "{wrapper}"
-// The numbers are places in CODES: 1 is `other`, and 3 a pointer to anything.
-template <class> constexpr unsigned char $code = 1;
-template <class $V> constexpr unsigned char $code<$V*> = 3;
-template <class $V> constexpr unsigned char $code<const $V*> = $code<$V*> | 128;
-{codes}
+{namespaces}
 using $T = {element};
 using $Y = {output};
-struct $Codes {{ unsigned char $each[64]; }};
+template <class, int, int> {device} char $took;
 """
 _ADDRESS = """
 template <int $k> struct $Rank : $Rank<$k - 1> {{}};
 template <> struct $Rank<0> {{}};
 #define $PICK(rank, ...) template <class $R, class $A = void, class... $P> \\
-  {device} auto $pick($R (*)(__VA_ARGS__, $P...), $Rank<rank>) -> $R (*)(__VA_ARGS__, $P...);
+  auto $pick($R (*)(__VA_ARGS__, $P...), $Rank<rank>) -> $R (*)(__VA_ARGS__, $P...);
 $PICK(3, const $T*) $PICK(2, $T*) $PICK(1, $A, const $T*) $PICK(0, $A, $T*)
-template <class $R, class... $P> {device} constexpr $Codes $of($R (*)($P...)) {{
-  return {{{{$code<$P>...}}}};
+#define $ADDRESS {address}
+{device} void* $described = &$took<decltype($ADDRESS), 0, 0>;
+"""
+# An `$Input` turns into the type of the parameter that it is passed to, and tells us which that
+# is. One that turns into `$T` alone is tried first, so that it picks the overload for that type.
+_CALL = """
+template <class $V> struct $Plain {{ using $type = $V; }};
+template <class $V> struct $Plain<const $V> {{ using $type = $V; }};
+template <class, class> struct $Fits {{}};
+template <class $V> struct $Fits<$V, $V> {{ using $type = $V; }};
+template <class $V> struct $Fits<void, $V> {{ using $type = $V; }};
+template <bool> struct $If {{}};
+template <> struct $If<true> {{ using $type = void; }};
+template <class $Only> struct $Input {{
+  const void* $array;
+  unsigned long long $i;
+  template <class $V, class $P = typename $Fits<$Only, typename $Plain<$V>::$type>::$type>
+  {inline} operator $V() const {{
+    (void)&$took<$P, sizeof($P), 1>;
+    return static_cast<const $P*>($array)[$i];
+  }}
+}};
+struct $Constant {{
+  double $value;
+  template <class $V> {inline} operator $V() const {{ return static_cast<$V>($value); }}
+}};
+struct $Empty {{
+  template <class $V, class = typename $If<__is_empty($V)>::$type>
+  {inline} operator $V() const {{ return {{}}; }}
+}};
+template <class $I = $Input<$T>>
+{inline} auto $call(@(const void* $x)@, unsigned long long $i, int) -> decltype({call}) {{
+  return {call};
 }}
-extern "C" {device} const $Codes $codes = $of(decltype({address})(nullptr));
+template <class $I = $Input<void>>
+{inline} auto $call(@(const void* $x)@, unsigned long long $i, long) {{ return {call}; }}
+
+// Two narrow types need not convert to each other, but a float holds any value of either.
+template <class $V> {inline} $Y $converted($V $v) {{
+  if constexpr (sizeof($V) < 4) return static_cast<$Y>(static_cast<float>($v));
+  else return static_cast<$Y>($v);
+}}
+{inline} $Y $converted($Y $v) {{ return $v; }}
+template <class $V> {inline} auto $store(void* $y, unsigned long long $i, $V $v, int)
+    -> decltype(void(static_cast<float>($v))) {{
+  (void)&$took<$V, sizeof($V), 2>;
+  static_cast<$Y*>($y)[$i] = $converted($v);
+}}
+template <class $V> {inline} void $store(void* $y, unsigned long long $i, $V $v, long) {{
+  (void)&$took<$V, sizeof($V), 3>;
+  static_cast<$V*>($y)[$i] = $v;
+}}
+#define $EACH $store($y, $i, $call(@($x)@, $i, 0), 0)
 """
-# A rival overload that takes anything exactly wins only if the user's needs a conversion.
-_SCALAR = """
-struct $Converted {{}};
-struct $Any {{ template <class $V> {device} $Any($V); }};
-{scope}
-{device} $T $value();
-{device} inline auto $call(@($T $x)@) {{ return {callee}({arguments}); }}
-template <> constexpr unsigned char $code<$Converted> = 3;
-extern "C" {device} const $Codes $codes = {{{{
-  $code<decltype($call(@($value())@))>, $code<decltype({rival}({values}))>}}}};
-{loop}
-"""
+_ROUTINE, _INPUT, _CONVERTED, _STORED_AS_IT_IS = range(4)
+
+
+class ElementType(NamedTuple):
+    name: str
+    includes: str = ""  # the lines that declare it
 
 
 @dataclass(frozen=True)
 class Dialect(Generic[Built]):
-    types: Mapping[str, tuple[str, ...]]  # for each dtype, its scalar type and its vectors
-    device: str  # marks a function that can be called where the code runs
-    loop: str  # sets $y[$i] to $call of the inputs at $i, for each $i below $n
-    build: Callable[[str, str | None], tuple[Built, bytes]]
-    """Compiles the file and this code, for the routine at that address. Gives `$codes` too."""
+    types: Mapping[str, Sequence[ElementType]]  # for each dtype, the likeliest first
+    device: str  # marks what is there where the code runs
+    build: Callable[[str, Use], tuple[Built, bytes]]
+    """Builds the file and this code, and adds a loop over `$EACH` or a way to call `$ADDRESS`.
 
-
-def decoded(codes: bytes) -> list[Parameter]:
-    return [parameter for code in codes if (parameter := CODES[code & ~CONSTANT])]
+    Also gives something that has the build's symbols in it.
+    """
 
 
 def resolve(
-    dialect: Dialect[Built],
-    spec: Spec,
-    text: str,
-    function: Function,
-    fmt: Format,
-    generated: Sequence[str] = (),
+    dialect: Dialect[Built], spec: Spec, outline: Outline, function: Function, fmt: Format
 ) -> tuple[Built, Callee]:
-    """Build the name, in a file that compiles. `generated` are names that macros made."""
-    named = replace(spec, name=outline.qualified(spec.name, text))
+    uses = cxx_uses.of(spec, outline, function)
     try:
-        return _first_that_compiles(dialect, named, function, fmt)
+        return _first_that_fits(dialect, uses, spec, function, fmt)
     except CompileError as error:
-        if _UNKNOWN_NAME.search(_first_error(error)):
-            raise spec.missing([*outline.names(text), *generated]) from None
-        for other in (FORMATS[name] for name in [*dialect.types][:3] if name != fmt.name):
-            try:
-                _first_that_compiles(dialect, named, function, other)
-            except (SubjectError, UnsupportedError):
-                continue
-            said = re.sub(rf"^{WRAPPER}.*?error: ", "", _first_error(error))
-            raise UnsupportedError(
-                f"{spec.name} compiles for {other.name} but not for {fmt.name}: {said}"
-            ) from None
-        if _first_error(error).startswith(WRAPPER):
-            raise SubjectError(
-                f"{spec.name} is neither a scalar function of {fmt.name} nor a routine on arrays "
-                f"of it. If it has other parameters, give a --signature. {error}"
-            ) from None
-        raise
-
-
-def _first_that_compiles(
-    dialect: Dialect[Built], spec: Spec, function: Function, fmt: Format
-) -> tuple[Built, Callee]:
-    if lacking := {fmt.name, function.output(fmt).name} - {*dialect.types}:
-        raise UnsupportedError(f"This compiler has no {min(lacking)} type.")
-    errors: list[CompileError] = []
-    declared = second_best = refusal = None
-    for code, address in _attempts(dialect, spec, function):
+        said = next(iter(re.findall(".*error.*", error.log)), "")
+        other = FORMATS["float16" if fmt.name == "float32" else "float32"]
         try:
-            code = calling.generated(_preamble(dialect, fmt, function.output(fmt)) + code, function)
-            built, codes = dialect.build(code, address and address.replace("$", PREFIX))
-        except CompileError as error:
-            # An error inside the user's template shows that this was the way to call it.
-            if not (second_best or _first_error(error).startswith((WRAPPER, "__nv_name_map"))):
-                raise
-            errors.append(error)
-            continue
-        parameters = decoded(codes)
-        if address is None and parameters[1].kind == "pointer":
-            refusal = UnsupportedError(
-                f"{spec.name} does not take {fmt.name}: C++ would convert it."
+            _first_that_fits(dialect, uses, spec, function, other)
+        except (SubjectError, UnsupportedError):
+            if not said.startswith(WRAPPER):
+                raise error from None
+            how = f"as {spec.signature}" if spec.signature else f"for {function.name}"
+            advice = "" if spec.signature else " If it has other parameters, give a --signature."
+            raise SubjectError(
+                f"{spec.name} cannot be called {how} in {fmt.name}.{advice} {error}"
+            ) from None
+        said = re.sub(rf"^{WRAPPER}.*?error: ", "", said)
+        raise UnsupportedError(
+            f"{spec.name} compiles for {other.name} but not for {fmt.name}: {said}"
+        ) from None
+
+
+def _first_that_fits(
+    dialect: Dialect[Built], uses: Sequence[Use], spec: Spec, function: Function, fmt: Format
+) -> tuple[Built, Callee]:
+    out = function.output(fmt)
+    if lacking := {fmt.name, out.name} - {*dialect.types}:
+        raise UnsupportedError(f"This compiler has no {min(lacking)} type.")
+    errors: list[SubjectError | UnsupportedError] = []
+    for use in uses:
+        choices = dialect.types[fmt.name]
+        for element in choices if "$T" in use.code else choices[-1:]:
+            output = (
+                element if out == fmt else dialect.types[out.name][0 if "$Y" in use.code else -1]
             )
-            if not function.out:
-                raise refusal
-            continue
-        if address is None:
-            found = built, calling.looped(spec, function, fmt, parameters[0].dtype)
-            if not function.out or parameters[0].dtype == function.out.name:
-                return found
-            second_best = second_best or found
-            continue
-        if any(parameter.kind == "pointer" for parameter in parameters):
-            second_best = second_best or (built, Callee(spec, parameters))
-            if not function.out or _reads_and_writes(parameters, codes, spec, function, fmt):
-                return built, Callee(spec, parameters)
-        else:
-            declared = declared or parameters
-    if second_best:
-        return second_best
-    if refusal:
-        raise refusal
-    if declared:
-        signatures.of_scalar(spec, function, declared, fmt)
-    raise errors[0]
+            try:
+                code = _preamble(dialect, use, element, output) + _code(
+                    dialect, use, spec, function
+                )
+                built, symbols = dialect.build(calling.generated(code, function), use)
+                callee = _callee(_types_in(symbols), spec, function, fmt)
+            except (CompileError, UnsupportedError, signatures.UnclearError) as error:
+                errors.append(error)
+                continue
+            is_chosen = "$T" in use.code and len(choices) > 1
+            return built, callee._replace(
+                inferred={"element type": element.name} if is_chosen else {}
+            )
+    raise next((each for each in errors if isinstance(each, UnsupportedError)), errors[0])
 
 
-def _reads_and_writes(
-    parameters: list[Parameter], codes: bytes, spec: Spec, function: Function, fmt: Format
-) -> bool:
-    """Whether the output's array has the output's type, and each input's array the inputs'."""
-    roles = spec.signature.split(",") if spec.signature else []
-    if len(roles) != len(parameters):
-        roles = ["x" if code & CONSTANT else "y" for code in codes if code]
-    wanted = dict.fromkeys(function.arguments, fmt.name) | {"y": function.output(fmt).name}
-    pairs = zip(roles, parameters, strict=True)
-    return all(
-        each.dtype == wanted.get(role, each.dtype) for role, each in pairs if each.kind == "pointer"
+def _preamble(dialect: Dialect[Built], use: Use, element: ElementType, output: ElementType) -> str:
+    """With its namespaces open, a template's arguments can be written as they are beside it."""
+    spaces = [part.name for part in use.declaration.parts if part.is_namespace]
+    opened = (f"using namespace ::{'::'.join(spaces[: k + 1])};" for k in range(len(spaces)))
+    return f"{element.includes}\n{output.includes}" + _PREAMBLE.format(
+        wrapper=WRAPPER,
+        namespaces=" ".join(opened),
+        element=element.name,
+        output=output.name,
+        device=dialect.device or "__attribute__((used))",
     )
 
 
-def _first_error(error: CompileError) -> str:
-    return next(iter(re.findall(".*error.*", error.log)), "")
+def _code(dialect: Dialect[Built], use: Use, spec: Spec, function: Function) -> str:
+    if use.kind in ("address", "overload"):
+        cast = f"(decltype($pick({use.code}, $Rank<3>())))" if use.kind == "overload" else ""
+        return _ADDRESS.format(address=f"{cast}&{use.code}", device=dialect.device)
+    roles, formals = signatures.roles(spec, function), use.declaration.parameters
+    if formals is not None and use.kind == "call":
+        needed = [cxx_types.parameter(each.type) for each in formals if each.default is None]
+        if not spec.signature and all(each.kind == "other" for each in needed[len(roles) :]):
+            roles += ["empty"] * (len(needed) - len(roles))
+        if signatures.on_arrays(spec) or not len(needed) <= len(roles) <= len(formals):
+            raise signatures.unclear(spec, function, [cxx_types.parameter(p.type) for p in formals])
+    if use.declaration.returns == "void":
+        raise SubjectError(f"{spec.name} does not return a floating-point value.")
+
+    def argument(role: str) -> str:
+        value = f"$I{{${role}, $i}}" if role in ARGUMENTS else f"$Constant{{{role}}}"
+        if use.kind == "deduced call":
+            value = f"{value}.operator $T()" if role in ARGUMENTS else f"$T({role})"
+        return {"_": "{}", "empty": "$Empty{}"}.get(role, value)
+
+    call = f"{use.code}({', '.join(map(argument, roles))})"
+    return _CALL.format(call=call, inline=f"{dialect.device} inline")
 
 
-def _preamble(dialect: Dialect[Built], fmt: Format, out: Format) -> str:
-    types = [(name, Parameter("integer")) for name in _INTEGERS]
-    for dtype, names in dialect.types.items():
-        types += [(names[0], Parameter("float", dtype))]
-        types += [(f"{name}*", Parameter("pointer", dtype)) for name in names]
-    codes = "".join(
-        f"template <> constexpr unsigned char $code<{name}> = {CODES.index(parameter)};\n"
-        for name, parameter in types
+class _Told(NamedTuple):
+    name: str
+    size: int
+    purpose: int
+
+
+def _types_in(symbols: bytes) -> list[_Told]:
+    spelt = (names.in_full(each.decode()) for each in sorted({*_TOOK.findall(symbols)}))
+    listed = (names.split(each.partition("<")[2][:-1]) for each in spelt if "<" in each)
+    return [_Told(name, int(size), int(purpose)) for name, size, purpose in listed]
+
+
+def _callee(told: Sequence[_Told], spec: Spec, function: Function, fmt: Format) -> Callee:
+    if routine := next((each for each in told if each.purpose == _ROUTINE), None):
+        return on_arrays(names.parameter_types(routine.name), spec, function, fmt)
+    taken = [each for each in told if each.purpose == _INPUT]
+    for each in taken:
+        if (dtype := cxx_types.element(each.name)) != fmt.name or each.size != taken[0].size:
+            raise UnsupportedError(f"{spec.name} takes {dtype or each.name}, not {fmt.name}.")
+    result, out = max(told, key=lambda each: each.purpose), function.output(fmt)
+    lanes, dtype = taken[0].size * 8 // fmt.bits if taken else 1, cxx_types.element(result.name)
+    callee = calling.looped(spec, function, fmt, dtype)
+    is_converted = result.purpose == _CONVERTED
+    if lanes != 1 if is_converted else (dtype, result.size * 8) != (out.name, lanes * out.bits):
+        raise UnsupportedError(
+            f"{spec.name} returns {result.name}, not {lanes} of {out.name}. If it has another "
+            "dtype for its output, give --out-dtype."
+        )
+    return callee._replace(lanes=lanes)
+
+
+def on_arrays(types: Sequence[str], spec: Spec, function: Function, fmt: Format) -> Callee:
+    """A routine with these parameters. Raises UnsupportedError if its arrays have other dtypes."""
+    parameters = list(map(cxx_types.parameter, types))
+    stated = signatures.roles(spec, function) if signatures.on_arrays(spec) else []
+    calling.checked_arrays(
+        spec, parameters, stated if len(stated) == len(types) else None, function, fmt
     )
-    element, output = (dialect.types[each.name][0] for each in (fmt, out))
-    return _DESCRIBE.format(wrapper=WRAPPER, codes=codes, element=element, output=output)
-
-
-def _attempts(
-    dialect: Dialect[Built], spec: Spec, function: Function
-) -> Iterator[tuple[str, str | None]]:
-    """Each way to use the name: the code, and the address that it takes unless it is a call."""
-    roles, device = signatures.roles(spec, function), dialect.device
-
-    def scalar(callee: str, scope: str, rival: str) -> tuple[str, None]:
-        arguments, values = (
-            ", ".join(each.format(role) if role[0] == "x" else f"$T({role})" for role in roles)
-            for each in ("${}", "$value()")
-        )
-        fields = {"callee": callee, "arguments": arguments, "rival": rival, "values": values}
-        return _SCALAR.format(**fields, scope=scope, device=device, loop=dialect.loop), None
-
-    def rivals(name: str, explicit: str, before: str = "", after: str = "") -> str:
-        """A rival overload for each mix of types and values in the explicit template arguments."""
-        listed = [f"$U{k}" if role[0] == "x" else "$Any" for k, role in enumerate(roles)]
-        deduced = [f"class {each}" for each in listed if each != "$Any"]
-        listed, deduced = (listed, deduced) if "$Any" in listed else (["$U..."], ["class... $U"])
-        count = min(explicit.count(",") + 1, 6) if explicit else 0
-        return "".join(
-            f"template <{', '.join([*mix, *deduced])}> {before} {device} $Converted "
-            f"{name}({', '.join(listed)}) {after};\n"
-            for mix in product(("class", "auto"), repeat=count)
-        )
-
-    # With two types, each order is tried. One that gives other types is passed over.
-    lists = ("", "<$T>", "<$T, $Y>", "<$Y, $T>", "<$Y>") if function.out else ("", "<$T>")
-    for name in (spec.name + each for each in (lists[:1] if spec.name.endswith(">") else lists)):
-        parts = re.fullmatch(r"(?:(.*)::)?(\w+)(<.*>)?", name)
-        if parts is None:
-            raise SubjectError(f"{spec.name!r} is not a C++ name.")
-        owner, last, explicit = parts[1], parts[2], parts[3] or ""
-        plain, rival = name.removesuffix(explicit), f"$scope::{last}{explicit}"
-        if not signatures.on_arrays(spec):
-            scope = f"namespace $scope {{ using ::{plain}; {rivals(last, explicit)} }}"
-            yield scalar(f"::{name}", scope, rival)
-        for address in (f"&{name}", f"(decltype($pick({name}, $Rank<3>())))&{name}"):  # overloaded
-            yield _ADDRESS.format(address=address, device=device), address
-        if signatures.on_arrays(spec):
-            continue
-        if owner:
-            scope = (
-                f"struct $scope : {owner} {{ using {plain}; {rivals(last, explicit, 'static')} }};"
-            )
-            yield scalar(name, scope, rival)
-        members = f"using {name}::operator(); {rivals('operator()', '', after='const')}"
-        yield scalar(f"{name}{{}}", f"struct $scope : {name} {{ {members} }};", "$scope{}")
+    read = {
+        p.dtype for p, name in zip(parameters, types, strict=True) if cxx_types.is_read_only(name)
+    }
+    if not stated and function.out and read == {function.out.name}:
+        raise UnsupportedError(f"{spec.name} reads {function.out.name}, not {fmt.name}.")
+    return Callee(spec, parameters)

@@ -130,9 +130,7 @@ def _entry(
             result="" if result == "void" else "%unused = ",
             call=call(values),
         )
-        stores = re.findall(r"store (?:<\d+ x )?(half|bfloat|float|double)\b", str(target))
-        stored = frozenset(FORMATS[_FLOATS[each]].bits for each in stores)
-        return "" if is_kernel else code, calling.Callee(spec, parameters, (), stored)
+        return "" if is_kernel else code, calling.Callee(spec, parameters)
 
     roles = signatures.of_scalar(spec, function, parameters, fmt)
     callee = calling.looped(spec, function, fmt, _FLOATS.get(result))

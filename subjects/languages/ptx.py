@@ -1,7 +1,5 @@
 """`ptx:FILE:NAME`: a scalar `.func` or an elementwise `.entry`."""
 
-import re
-
 from ulpwatch.kernels.ptx import parser
 from ulpwatch.kernels.ptx.syntax import Group, Routine, Variable, width
 from ulpwatch.kernels.toolkit import Assembler
@@ -13,7 +11,6 @@ from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Kernel, Spec
 
 _FLOATS = {4: "float32", 8: "float64"}
-_STORE = re.compile(r"st(?!\.param|\.local)\..*\D(\d+)")
 _LOOP = """
 .visible .entry {entry}({parameters}, .param .u64 p_y, .param .u64 p_n) {{
   .reg .u64 %i, %n, %at; .reg .u32 %r<3>; .reg .pred %done;
@@ -38,17 +35,14 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     name = mangling.find(spec, routines)
     declared = routines[name]()
     if declared.is_entry:
-        stores = (_STORE.fullmatch(step.opcode) for step in declared.instructions)
         parameters = [_parameter(declared, each) for each in declared.parameters]
-        callee = calling.Callee(spec, parameters, (), frozenset(int(s[1]) for s in stores if s))
+        callee = calling.Callee(spec, parameters)
     else:
         loop, result = _wrapper(spec, function, fmt, name, declared)
         text, name, callee = text + loop, calling.LOOP, calling.looped(spec, function, fmt, result)
         if fmt.bits == 16:  # float16 and bfloat16 look alike
             untyped = [Parameter(each.kind) for each in callee.parameters]
-            callee = callee._replace(
-                parameters=untyped, stored_bits=frozenset([function.output(fmt).bits])
-            )
+            callee = callee._replace(parameters=untyped)
     routine, runtime = devices.routine(spec, text, name, callee.parameters, {}, Assembler())
     return calling.adapt(routine, callee, function, fmt, runtime)
 

@@ -164,7 +164,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     routine = CompiledRoutine(
         [parameter for binding in bindings for parameter in binding.parameters],
         launcher(text),
-        blocks=(0,),  # the shader states its own
+        blocks=(1,),  # the shader states its own
         most_blocks=_MOST_WORKGROUPS,
         copies=True,
         other_driver=launcher(other + loop) if other != shader.code else None,
@@ -213,7 +213,11 @@ def _module(spec: Spec, device: Any, text: str) -> Any:
 
 
 def _dispatch(
-    device: Any, pipeline: Any, bindings: list[_Binding], arguments: Sequence[Any], grid: int
+    device: Any,
+    pipeline: Any,
+    bindings: list[_Binding],
+    arguments: Sequence[Any],
+    grid: Sequence[int],
 ) -> None:
     values, groups, arrays = iter(arguments), dict[int, list[Any]](), []
     for group, binding, parameters in bindings:
@@ -230,7 +234,7 @@ def _dispatch(
     for group, entries in groups.items():
         layout = pipeline.get_bind_group_layout(group)
         work.set_bind_group(group, device.create_bind_group(layout=layout, entries=entries))
-    work.dispatch_workgroups(grid)
+    work.dispatch_workgroups(*grid)
     work.end()
     device.queue.submit([encoder.finish()])
     for data, buffer in arrays:

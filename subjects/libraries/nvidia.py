@@ -1,11 +1,12 @@
 """`cuda`: NVIDIA's own math library, as NVRTC compiles it."""
 
-from dataclasses import replace
+import re
 
+from ulpwatch.kernels import nvrtc, toolkit
 from ulpwatch.reference.errors import UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
-from ulpwatch.subjects.abi import devices
+from ulpwatch.subjects.abi import calling, devices
 from ulpwatch.subjects.base import Kernel, Spec
 from ulpwatch.subjects.languages import cuda
 from ulpwatch.subjects.libraries import offers
@@ -25,6 +26,12 @@ OFFERS = {  # by the format's bits
 }
 _LIBRARY = "NVIDIA's math library"
 
+_SOURCE = """{includes}
+extern "C" __global__ void $loop(@(const {element}* $x)@, {output}* $y, unsigned long long $n) {{
+  unsigned long long $i = 1ull * blockIdx.x * blockDim.x + threadIdx.x;
+  if ($i < $n) $y[$i] = {value};
+}}"""
+
 describe = devices.describe
 
 
@@ -34,15 +41,31 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     if name is None or form.is_gradient or (working.bits == 8 and not form.ordered):
         raise UnsupportedError(f"{_LIBRARY} has no {working.name} {function.name}.")
     # There is no direct conversion between two of the narrow types, and float holds them all.
-    kind = cuda.TYPES[working.name][0]
-    x, x2 = (each if working == fmt else f"{kind}(float({each}))" for each in ("x", "x2"))
+    out = function.output(fmt)
+
+    def cast(value: str, source: Format, target: Format) -> str:
+        between = f"float({value})" if source.bits < 32 else value
+        return value if source == target else f"{cuda.TYPES[target.name].name}({between})"
+
+    x, x2 = (cast(f"${each}[$i]", fmt, working) for each in ("x", "x2"))
     value = (
         f"{name}({x} + {x2})"
         if form.is_sum
         else f"{name}({x})" + (f" * {x2}" if form.factors else "")
     )
-    listed = ", ".join(f"{cuda.TYPES[fmt.name][0]} {each}" for each in function.arguments)
-    source = f"__device__ {kind} audited({listed}) {{ return {value}; }}"
-    kernel = cuda.load(replace(spec, name="audited"), function, fmt, source)
+    element, output = (cuda.TYPES[each.name] for each in (fmt, out))
+    source = _SOURCE.format(
+        includes=f"{element.includes}\n{output.includes}",
+        element=element.name,
+        output=output.name,
+        value=cast(value, working, out),
+    )
+    target, flags = toolkit.split_architecture(spec.flags)
+    architecture = (target or toolkit.ARCHITECTURE).replace("sm_", "compute_")
+    flags = [flag for flag in flags if not re.fullmatch(r"-O\d|--?expt-.*", flag)]  # nvcc's alone
+    text = nvrtc.compile_(calling.generated(source, function), architecture, flags).code.decode()
+    callee, used = calling.looped(spec, function, fmt, working.name), {"nvrtc": nvrtc.version()}
+    assembler = toolkit.Assembler.for_flags(spec.flags)
+    routine, runtime = devices.routine(spec, text, calling.LOOP, callee.parameters, used, assembler)
     notes = offers.composed_note(_LIBRARY, function)
-    return replace(kernel, runtime=kernel.runtime.with_notes(*notes))
+    return calling.adapt(routine, callee, function, fmt, runtime.with_notes(*notes))
