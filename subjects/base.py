@@ -4,7 +4,7 @@ import hashlib
 import math
 import platform
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from importlib import metadata
@@ -23,6 +23,14 @@ _MOST_LISTED = 60
 MOST_MULTIPLE = 2**14
 DECLARED = ("signature", "grid", "block", "multiple", "aligned", "setup")
 """The options that say how a subject is called."""
+
+
+class MissingNameError(SubjectError):
+    """A source has no such name. `names` are those that it has."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 @dataclass(frozen=True)
@@ -87,8 +95,8 @@ class Spec:
         nearest = get_close_matches(self.name, listed, n=3)
         hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
         shown = ", ".join([*listed[:_MOST_LISTED], "..."][: len(listed)])
-        return SubjectError(
-            f"{self.source} has no {self.name!r}.{hint} It has: {shown or 'no function'}."
+        return MissingNameError(
+            f"{self.source} has no {self.name!r}.{hint} It has: {shown or 'no function'}.", listed
         )
 
     def definitions(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ulpwatch import cli_gate, cli_service, options
+from ulpwatch import cli_files, cli_gate, cli_service, options
 from ulpwatch.options import COULD_NOT_JUDGE
 from ulpwatch.reference.errors import UlpwatchError, UsageError
 
@@ -272,14 +272,6 @@ def runs(
 
 
 @app.command()
-def subjects() -> None:
-    """List what can run here, and how to install the rest."""
-    from ulpwatch import terminal
-
-    terminal.show_subjects()
-
-
-@app.command()
 def functions(json: options.Json = False) -> None:
     """List the built-in functions, their parameters and their forms."""
     from ulpwatch import listing
@@ -295,8 +287,9 @@ def headers() -> None:
     print(INCLUDE.resolve())
 
 
-_ELSEWHERE: list[Callable[..., None]] = [cli_gate.gate, cli_gate.init, cli_gate.compare]
-_ELSEWHERE += [cli_gate.report, cli_service.serve, cli_service.token, cli_service.prune]
+_ELSEWHERE: list[Callable[..., None]] = [cli_files.subjects, cli_files.init, cli_gate.gate]
+_ELSEWHERE += [cli_gate.compare, cli_gate.report]
+_ELSEWHERE += [cli_service.serve, cli_service.token, cli_service.prune]
 for command in _ELSEWHERE:
     app.command()(command)
 

@@ -1,7 +1,6 @@
-"""The commands that judge and report: `gate`, `init`, `compare` and `report`."""
+"""The commands that judge and report: `gate`, `compare` and `report`."""
 
 import os
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ from typer import Argument, Option
 
 from ulpwatch import options
 from ulpwatch.options import COULD_NOT_JUDGE
-from ulpwatch.reference.errors import UlpwatchError, UsageError, file_errors
+from ulpwatch.reference.errors import UlpwatchError, file_errors
 
 if TYPE_CHECKING:
     from ulpwatch.engine.gate.verdict import Verdict
@@ -80,14 +79,6 @@ def gate(
             terminal.say(f"The run was not published. {error}", "red", stderr=True)
             code = code or COULD_NOT_JUDGE
     raise typer.Exit(code)
-
-
-def init(suite: Suite = _SUITE) -> None:
-    """Write a starter suite for the gate."""
-    if os.path.lexists(suite):
-        raise UsageError(f"{suite} exists already, and is left as it is.")
-    _write(suite, (files("ulpwatch") / "starter.toml").read_text())
-    print(f"Wrote {suite}. Name your kernels in it, then run: ulpwatch gate --update")
 
 
 def compare(

@@ -5,6 +5,7 @@ import math
 import re
 import shlex
 import textwrap
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from ulpwatch.engine.storage.store import Run, Store
 
 _MARGIN = 13
+_PROGRESS_SECONDS = 5
 _STYLES = dict.fromkeys(("error", "worse", "unjudged"), "red")
 _STYLES |= {"warning": "yellow", "note": "", "better": "green"}
 
@@ -71,12 +73,25 @@ def progress_bar() -> Iterator[runner.Progress]:
     console = Console(stderr=True)
     columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     case = TextColumn("{task.description}", markup=False)
-    hidden = not console.is_terminal
-    with Progress(
-        *columns, case, console=console, transient=True, refresh_per_second=4, disable=hidden
-    ) as bar:
+    if not console.is_terminal:
+        yield _progress_lines()
+        return
+    with Progress(*columns, case, console=console, transient=True, refresh_per_second=4) as bar:
         task = bar.add_task("starting", total=1)
         yield lambda share, text: bar.update(task, completed=share, description=_plain(text).plain)
+
+
+def _progress_lines() -> runner.Progress:
+    """A line now and then, for a log."""
+    start = last = time.monotonic()
+
+    def report(share: float, text: str) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last >= _PROGRESS_SECONDS:
+            last = now
+            say(f"{share:4.0%} after {now - start:.0f} s: {text}", stderr=True)
+
+    return report
 
 
 def whereabouts(run: "Run") -> str:

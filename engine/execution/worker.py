@@ -91,7 +91,12 @@ def _leave_with(parent: int) -> None:
 
 
 def describe(kind: str) -> str:
-    return _supervisor.call(lambda: registry.adapter(kind).describe(), grace=LOADING_GRACE)
+    return supervised(lambda: registry.adapter(kind).describe())
+
+
+def supervised(code: Callable[[], T]) -> T:
+    """Run code that may import a framework or call a compiler."""
+    return _supervisor.call(code, grace=LOADING_GRACE)
 
 
 @lru_cache(maxsize=1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from ulpwatch.kernels import gpu, nvrtc
 from ulpwatch.kernels.emulator import Emulated
@@ -16,6 +16,7 @@ from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import RuntimeInfo, Spec, sha256_of, versions
 
 _BLOCKS = (256, 1024, 512, 128, 64, 32)
+_stateless = lru_cache(maxsize=2)(Emulated)  # discovery loads one entry many times
 _BY_HAND = "A `python:` subject can set up any launch with ulpwatch.cuda.load."
 
 
@@ -52,7 +53,8 @@ def routine(
     launch: Launcher
     threads, used = launches.threads_of(declared), used | {"ptxas": assembler.version}
     if index is None:
-        kernel = Emulated(text, entry, assembler, variables)
+        has_state = any(each.space != "shared" for each in reached)
+        kernel = (Emulated if has_state else _stateless)(text, entry, assembler, variables)
         runtime = emulated(kernel, used)
         launch = partial(kernel.launch, shared_bytes=shared_bytes)
     else:

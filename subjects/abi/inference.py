@@ -69,10 +69,7 @@ def what_to_declare(spec: Spec, routine: CompiledRoutine | None = None) -> str:
     launch = [f"--{name}" for name in ("grid", "block") if not getattr(spec, name)]
     if launch and (routine.has_grid if routine else spec.kind != "c:"):
         advice += [
-            (
-                f"Declare its launch with {' and '.join(launch)}, as in --grid n/256 --block "
-                "256."
-            )
+            (f"Declare its launch with {' and '.join(launch)}, as in --grid n/256 --block 256.")
         ]
     return " ".join(advice)
 

@@ -29,7 +29,7 @@ from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, sha256_of
 from ulpwatch.subjects.languages import cxx, cxx_uses
 from ulpwatch.subjects.languages.outline import Outline
 
-_LANGUAGES = {".c": "c", ".h": "c"} | dict.fromkeys((".cc", ".cpp", ".cxx", ".hpp", ".C"), "c++")
+LANGUAGES = {".c": "c", ".h": "c"} | dict.fromkeys((".cc", ".cpp", ".cxx", ".hpp", ".C"), "c++")
 _TYPES = {"float32": "float", "float64": "double", "float16": "_Float16", "bfloat16": "__bf16"}
 _PROOFS = {"float16": "__FLT16_MAX__", "bfloat16": "__BFLT16_MAX__"}  # that the compiler has it
 # -Bsymbolic: a file that defines its own erff must not get the C library's.
@@ -66,7 +66,7 @@ _Loaded = tuple[ctypes.CDLL, str]  # with the hash of its code
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     spec.require_cpu()
-    language = _LANGUAGES.get(Path(spec.source).suffix)
+    language = LANGUAGES.get(Path(spec.source).suffix)
     if language is None:
         return _from_library(spec, function, fmt)
     spec.content()
@@ -100,12 +100,8 @@ def describe() -> str:
     return _run(_compiler("c"), "--version").partition("\n")[0]
 
 
-def is_source(spec: Spec) -> bool:
-    return Path(spec.source).suffix in _LANGUAGES
-
-
 def outline_of(spec: Spec) -> Outline:
-    language = _LANGUAGES[Path(spec.source).suffix]
+    language = LANGUAGES[Path(spec.source).suffix]
     return Outline(
         _run(_compiler(language), "-E", *_flags(spec, language), "-x", language, spec.source)
     )
@@ -216,7 +212,7 @@ def _library(source: str) -> tuple[ctypes.CDLL, str]:
     try:
         library = ctypes.CDLL(source)
     except OSError as error:
-        endings = " ".join(_LANGUAGES)
+        endings = " ".join(LANGUAGES)
         raise SubjectError(
             f"Cannot load {error}. A source file must end in one of {endings}"
         ) from None

@@ -92,7 +92,15 @@ class Unit:
         return [*found, usual]
 
 
-unit_of = lru_cache(maxsize=4)(Unit)
+_units = lru_cache(maxsize=4)(Unit)
+
+
+def unit_of(spec: Spec) -> Unit:
+    """One for all the subjects of a file."""
+    shared = ("device", "flags", "directory", "source_sha256", "includes_sha256")
+    return _units(
+        Spec("", spec.kind, spec.source, **{name: getattr(spec, name) for name in shared})
+    )
 
 
 def describe() -> str:
@@ -100,7 +108,7 @@ def describe() -> str:
 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
-    unit = unit_of(replace(spec, name="", typed="", signature=None))
+    unit = unit_of(spec)
     built, callee = _shipped(unit, spec, function, fmt) or _appended(unit, spec, function, fmt)
     used = {"nvcc": toolkit.version(unit.source.nvcc)}
     if built.entry is None or spec.setup:
