@@ -2,8 +2,9 @@
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
-# g++ compiles `c:` subjects, and Mesa runs `wgsl:` ones on the CPU.
-ARG PACKAGES="g++ mesa-vulkan-drivers"
+# g++ compiles `c:` subjects and serves nvcc, Triton and torch extensions need Python's headers,
+# and Mesa runs `wgsl:` subjects on the CPU.
+ARG PACKAGES="g++ python3-dev mesa-vulkan-drivers"
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates python3-venv ${PACKAGES} \
  && rm -rf /var/lib/apt/lists/*

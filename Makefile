@@ -1,5 +1,6 @@
 # Each target sets up what it needs in .venv. `make help` lists them.
 PYTHON ?= python3
+WHEELS_FOR ?= 3.12
 PORT ?= $(or $(ULPWATCH_PORT),8000)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
@@ -54,11 +55,14 @@ coefficients: .venv/serving ## write the kernels' generated headers again
 
 # Installs nothing: it uses .venv if there is one, else PYTHON as it stands and any wheels in wheels/.
 gpu-check: tree ## on a machine with a GPU: check and time the kernels there
-	PYTHONPATH="$(CURDIR)/$(TREE)$(subst $() :,:,$(foreach w,$(wildcard wheels/*.whl),:$(CURDIR)/$(w)))" \
+	for wheel in $(if $(wildcard $(BIN)/ulpwatch),,$(wildcard wheels/*.whl)); do \
+		$(PYTHON) -m zipfile -e $$wheel build/wheels; done
+	PYTHONPATH="$(CURDIR)/$(TREE):$(CURDIR)/build/wheels" \
 		$(if $(wildcard $(BIN)/ulpwatch),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py
 
-wheels: $(BIN)/python ## fetch the one package that gpu-check needs beyond a usual GPU machine's
-	$(BIN)/python -m pip download --quiet --no-deps -c constraints.txt --dest wheels loky
+wheels: $(BIN)/python ## fetch the packages that gpu-check needs beyond a usual GPU machine's
+	$(BIN)/python -m pip download --quiet --no-deps -c constraints.txt --dest wheels \
+		--python-version $(WHEELS_FOR) loky tree-sitter tree-sitter-cuda
 
 # torch's CUDA build pins NVRTC and Triton, and its CPU build does not. `===` checks the former.
 constraints: setup ## pin what .venv holds now

@@ -34,6 +34,8 @@ SHARE_OF_COPY = 0.9
 HERE = Path(__file__).parent
 SOURCES = (
     ("cuda:../examples/dfdx_gelu.cu:forward", []),
+    ("cuda:launchers.cu:by_rows", []),
+    ("cuda:launchers.cu:launch", []),
     ("hip:../examples/migraphx_gelu.hip:by_erf", []),
     ("llvm:../examples/abramowitz_stegun_gelu.ll:gelu", ["--target=nvptx64"]),
     ("triton:triton_gelu.py:gelu", []),

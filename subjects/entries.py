@@ -13,8 +13,9 @@ from ulpwatch.reference import formats, functions, userfiles
 from ulpwatch.reference.errors import UsageError, file_errors
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import MissingNameError, Spec
-from ulpwatch.subjects.languages import c, cuda, cxx_types
-from ulpwatch.subjects.languages.outline import Declaration, Outline
+from ulpwatch.subjects.languages import c, cuda
+from ulpwatch.subjects.languages.cxx import type_names
+from ulpwatch.subjects.languages.cxx.outline import Declaration, Outline
 
 _KINDS = {".cu": "cuda:", ".cuh": "cuda:", ".hip": "hip:", ".ptx": "ptx:", ".ll": "llvm:"}
 _KINDS |= {".bc": "llvm:", ".wgsl": "wgsl:", ".py": "python:"}
@@ -81,7 +82,7 @@ def _candidate(kind: str, declared: Declaration) -> Entry | None:
     is_changed = any("&" in each.type and "const" not in each.type for each in formals)
     if not (formals and is_callable) or is_changed:
         return None
-    parameters = [cxx_types.parameter(each.type) for each in formals]
+    parameters = [type_names.parameter(each.type) for each in formals]
     data = [each for each in parameters if each.kind == "pointer"] or parameters[:1]
     known = {each.dtype for each in data}
     dtypes = ((dtype, None),) if len(known) == 1 and (dtype := known.pop()) else _USUAL
@@ -98,7 +99,7 @@ def _instances(kind: str, symbols: list[str]) -> Iterator[Entry]:
     dtypes, groups = {each: _dtypes(each) for each in symbols}, defaultdict[str, list[str]](list)
     for symbol in symbols:
         head, _, rest = names.abridged(symbol, symbols).partition("<")
-        arguments = ("*" if cxx_types.element(a) else a for a in names.split(rest[:-1]))
+        arguments = ("*" if type_names.element(a) else a for a in names.split(rest[:-1]))
         pattern = re.sub(r"\*(,\*)+", "*", ",".join(arguments))
         groups[f"{head}<{pattern}>" if rest else head].append(symbol)
     for pattern, group in groups.items():
@@ -111,8 +112,8 @@ def _instances(kind: str, symbols: list[str]) -> Iterator[Entry]:
 
 def _dtypes(symbol: str) -> tuple[tuple[str, str | None], ...]:
     types = names.parameter_types(names.in_full(symbol)) if symbol.startswith("_Z") else []
-    arrays = sorted((each for each in types if each.endswith("*")), key=cxx_types.is_read_only)
-    known = [dtype for each in arrays if (dtype := cxx_types.parameter(each).dtype)]
+    arrays = sorted((each for each in types if each.endswith("*")), key=type_names.is_read_only)
+    known = [dtype for each in arrays if (dtype := type_names.parameter(each).dtype)]
     return ((known[-1], known[0] if known[0] != known[-1] else None),) if known else _USUAL
 
 

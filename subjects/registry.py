@@ -15,7 +15,7 @@ from ulpwatch.reference.errors import NotInstalledError, UsageError, unknown
 from ulpwatch.subjects.abi import extents, signatures
 from ulpwatch.subjects.base import MOST_MULTIPLE, Spec, Subject
 from ulpwatch.subjects.files import bundles
-from ulpwatch.subjects.languages import compile_commands
+from ulpwatch.subjects.languages.cxx import compile_commands
 
 
 class _Kind(NamedTuple):

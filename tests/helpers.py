@@ -79,6 +79,8 @@ def audited(subject, function, dtype, out_dtype=None, **options):
         registry.of_callable(subject, None, "cpu")
         if callable(subject)
         else registry.parse(subject, "cpu")
+        if isinstance(subject, str)
+        else subject
     )
     fmt = formats.lookup(dtype)
     function = custom.lookup(function).writing(formats.optional(out_dtype), fmt)

@@ -13,7 +13,7 @@ from ulpwatch import options
 from ulpwatch.reference.errors import UsageError
 
 if TYPE_CHECKING:
-    from ulpwatch.engine.discovery import Found, Survey
+    from ulpwatch.engine.discovery.survey import Found, Survey
 
 Files = Annotated[list[str] | None, Argument(metavar="FILE...", help="Source files with kernels.")]
 _HEADING = """\
@@ -91,10 +91,10 @@ def _survey(
     source: str, flags: list[str], database: str | None, kernels_first: bool = False
 ) -> "Survey":
     from ulpwatch import terminal
-    from ulpwatch.engine import discovery
+    from ulpwatch.engine.discovery.survey import survey
 
     with terminal.progress_bar() as progress:
-        return discovery.survey(source, flags, database, progress, kernels_first)
+        return survey(source, flags, database, progress, kernels_first)
 
 
 def _passed_over(source: str, survey: "Survey") -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ulpwatch.kernels.emulator.arguments import address
-from ulpwatch.kernels.modules import CudaKernel, CudaModule
+from ulpwatch.kernels.sources.modules import CudaKernel, CudaModule
 from ulpwatch.kernels.watching import THREAD_ORDERS, thread_order
 from ulpwatch.reference.errors import LaunchError, MisalignedError, OutOfBoundsError
 

@@ -8,7 +8,7 @@ from llvmlite import binding
 from ulpwatch.reference import sampling
 from ulpwatch.subjects.base import versions
 
-METHOD = 4
+METHOD = 5
 """Raise it when the launch, the emulator, the probes or the judge may give other results."""
 OUR_VERSIONS = {"standard_sweep_version": sampling.VERSION, "method_version": METHOD}
 _PACKAGES = (

@@ -9,7 +9,7 @@ from ulpwatch.engine.gate.entries import Entry, Region
 from ulpwatch.engine.model.tally import UNMEASURED
 from ulpwatch.subjects.cpus import without_vendor
 
-_OUR_COMPILERS = ("nvrtc", "llvm", "libdevice", "ptxas")  # where they build a user's source
+_OUR_COMPILERS = ("nvcc", "nvrtc", "llvm", "libdevice", "ptxas")  # that build a user's source
 
 
 def earlier(entry: Entry, known: Sequence[Entry]) -> Entry | None:

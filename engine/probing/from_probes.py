@@ -30,7 +30,13 @@ _OF_CALLS: dict[str, tuple[Severity, str]] = {
         "warning",
         "It writes to an input. {}. If it is meant to, say so with the signature xy.",
     ),
-    "layout_dependent": ("warning", "It does not survive a probe ({name}). {}."),
+    "layout_dependent": (
+        "warning",
+        (
+            "It does not survive a probe ({name}). {}. If it is never called so, declare --aligned "
+            "or --multiple."
+        ),
+    ),
 }
 _FENCED = "It touched the memory just before or just past an array, which ended its process"
 
@@ -44,6 +50,8 @@ def find(
     for kind in PROBED:
         these = {probe: found for probe, found in results.items() if probe.kind == kind}
         compared = {probe: found for probe, found in these.items() if probe.differing}
+        if any(found.faulted for found in these.values()):  # that outranks any difference
+            these, compared = {probe: m for probe, m in these.items() if m.faulted}, {}
         if not these or (stale and compared and kind != "unwritten"):
             continue
         probe = max(compared or these, key=lambda each: these[each].size)

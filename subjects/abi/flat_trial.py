@@ -49,7 +49,7 @@ class FlatTrial:
         if launch.routine.has_grid and not grid:
             both = self._count(size, 2)
             by_rows = loops and both == 2 * reach  # then it gets one long row
-            if by_rows and is_guess:
+            if is_guess and (by_rows or self._count(size, (1, 2)) > reach):
                 raise SubjectError("In a trial each block took a row of its own.")
             if reach < both < size and (both - reach) % _WARP == 0:
                 # Blocks may overlap, if by whole warps. With no count, the last then runs too far.

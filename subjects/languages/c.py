@@ -26,8 +26,8 @@ from ulpwatch.subjects import cpus
 from ulpwatch.subjects.abi import calling, scalars, signatures
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, sha256_of
-from ulpwatch.subjects.languages import cxx, cxx_uses
-from ulpwatch.subjects.languages.outline import Outline
+from ulpwatch.subjects.languages.cxx import resolving, uses
+from ulpwatch.subjects.languages.cxx.outline import Outline
 
 LANGUAGES = {".c": "c", ".h": "c"} | dict.fromkeys((".cc", ".cpp", ".cxx", ".hpp", ".C"), "c++")
 _TYPES = {"float32": "float", "float64": "double", "float16": "_Float16", "bfloat16": "__bf16"}
@@ -75,7 +75,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     macros = _run(compiler, "-dM", "-E", *flags, "-x", language, os.devnull)
     types = {dtype: name for dtype, name in _TYPES.items() if _PROOFS.get(dtype, "") in macros}
 
-    def build(code: str, use: cxx_uses.Use) -> tuple[_Loaded, bytes]:
+    def build(code: str, use: uses.Use) -> tuple[_Loaded, bytes]:
         if "call" in use.kind:
             return _built(spec, language, code + calling.generated(_CXX_LOOP, function), "$loop")
         return _built(spec, language, code, "$ADDRESS")
@@ -83,8 +83,12 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     if language == "c":
         (library, digest), callee = _resolve_c(types, spec, function, fmt)
     else:
-        dialect = cxx.Dialect({d: [cxx.ElementType(name)] for d, name in types.items()}, "", build)
-        (library, digest), callee = cxx.resolve(dialect, spec, outline_of(spec), function, fmt)
+        dialect = resolving.Dialect(
+            {d: [resolving.ElementType(name)] for d, name in types.items()}, "", build
+        )
+        (library, digest), callee = resolving.resolve(
+            dialect, spec, outline_of(spec), function, fmt
+        )
     if spec.setup:
         ctypes.CFUNCTYPE(None)(_pointer(library, "setup"))()
     address = _pointer(library, "target")
@@ -177,7 +181,7 @@ def _resolve_c(
 
     def build(code: str, target: str, *values: str) -> tuple[_Loaded, list[Parameter]]:
         described = _C_CODES.format(
-            wrapper=cxx.WRAPPER,
+            wrapper=resolving.WRAPPER,
             known=known,
             declarations="; extern ".join(variables).replace("register ", ""),
             codes=", ".join(f"$code({value})" for value in values),

@@ -7,8 +7,9 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ulpwatch.kernels import gpu, host_functions, nvcc, toolkit
+from ulpwatch.kernels import gpu, toolkit
 from ulpwatch.kernels.ptx import names, parser
+from ulpwatch.kernels.sources import host_functions, nvcc
 from ulpwatch.reference.errors import SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
@@ -17,9 +18,9 @@ from ulpwatch.subjects.abi.calling import PREFIX, Callee
 from ulpwatch.subjects.abi.launch import CompiledRoutine
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Kernel, RuntimeInfo, Spec, sha256_of, versions
-from ulpwatch.subjects.languages import cxx, cxx_uses
-from ulpwatch.subjects.languages.cxx import ElementType
-from ulpwatch.subjects.languages.outline import Outline
+from ulpwatch.subjects.languages.cxx import resolving, uses
+from ulpwatch.subjects.languages.cxx.outline import Outline
+from ulpwatch.subjects.languages.cxx.resolving import ElementType
 
 TYPES = {
     "float32": ElementType("float"),
@@ -73,8 +74,10 @@ class Unit:
 
     @cached_property
     def outline(self) -> Outline:
-        toolkits = f"{Path(self.source.nvcc).resolve().parent}/.."
-        return Outline(self.source.preprocessed, lambda file: not file.startswith(toolkits))
+        """Of all but CUDA's own headers."""
+        text = self.source.preprocessed
+        cudas = tuple(re.findall(r'^# 1 "(.*/)cuda_runtime\.h"', text, re.MULTILINE)[:1])
+        return Outline(text, lambda file: not file.startswith(cudas))
 
     @property
     def entries(self) -> list[str]:
@@ -140,7 +143,7 @@ def _shipped(
     fitting, refusals = {}, []
     for symbol in found:
         try:
-            fitting[symbol] = cxx.on_arrays(
+            fitting[symbol] = resolving.on_arrays(
                 names.parameter_types(names.in_full(symbol)), spec, function, fmt
             )
         except UnsupportedError as error:
@@ -171,7 +174,7 @@ def _shipped(
 
 
 def _appended(unit: Unit, spec: Spec, function: Function, fmt: Format) -> tuple[_Built, Callee]:
-    def build(code: str, use: cxx_uses.Use) -> tuple[_Built, bytes]:
+    def build(code: str, use: uses.Use) -> tuple[_Built, bytes]:
         marks, is_known = use.declaration.attributes, use.declaration.parameters is not None
         if "call" in use.kind:
             code += calling.generated(_LOOP, function)
@@ -194,7 +197,9 @@ def _appended(unit: Unit, spec: Spec, function: Function, fmt: Format) -> tuple[
 
     needed = {fmt.name, function.output(fmt).name, "float32"}
     types = {d: unit.element_types(d, spec.name) if d in needed else [TYPES[d]] for d in TYPES}
-    return cxx.resolve(cxx.Dialect(types, "__device__", build), spec, unit.outline, function, fmt)
+    return resolving.resolve(
+        resolving.Dialect(types, "__device__", build), spec, unit.outline, function, fmt
+    )
 
 
 def _with_empty_structs(callee: Callee, text: str, entry: str) -> Callee:

@@ -38,12 +38,12 @@ def test_a_launch_that_crashes_says_what_to_declare(tmp_path):
 
 
 def test_what_was_inferred_is_stored_and_can_be_declared(tmp_path):
-    (tmp_path / "a.cu").write_text(PACKED.replace(" * up", ""))
+    (tmp_path / "a.cu").write_text(PACKED.replace(" * up", "").replace("2 * d", "d"))
     case = (f"cuda:{tmp_path}/a.cu:swiglu@cpu", "silu", "f32")
     run = ulpwatch.audit(*case, range="1:1.001")
     assert ulpwatch.load_run(run.id).results[0].inferred.items() >= {
-        ("signature", "y,x,n"),
-        ("grid", "1"),
+        ("signature", "y,x,cols"),
+        ("grid", "rows"),
     }
     (result,) = ulpwatch.audit(*case, range="1:1.001", signature="y,x,n", grid=1, block=64).results
     assert not {"signature", "grid", "block"} & {*result.inferred}

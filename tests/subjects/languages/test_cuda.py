@@ -1,4 +1,4 @@
-"""CUDA and HIP as people write them, through NVRTC and the emulator."""
+"""CUDA and HIP as people write them, through nvcc and the emulator."""
 
 import numpy as np
 import pytest
@@ -9,13 +9,11 @@ from ulpwatch.reference.formats import FORMATS
 INDEX = "int i = blockIdx.x * blockDim.x + threadIdx.x;"
 SCALARS = {
     "plain": ("f", "__device__ float f(float x) { return tanhf(x); }"),
-    "unannotated": (
-        "f",
-        "inline float g(float x) { return tanhf(x); } float f(float x) { return g(x); }",
-    ),
     "host helpers": (
         "f",
-        """static const float TABLE[2] = {1, 0};
+        """#include <vector>
+        static __device__ const float TABLE[2] = {1, 0};
+        __global__ void other(float*) {}
         constexpr float square(float x) { return x * x; }
         template <class T> __device__ T f(T x) {
           return x < INFINITY ? square(TABLE[0]) * tanh(x) : 1; }
@@ -112,7 +110,6 @@ KERNELS = {
         {INDEX} for (int j = Each * i; j < min(n, Each * i + Each); ++j) y[j] = tanh(x[j]); }}""",
     "made by a macro, beside host code": f"""#include <cuda_runtime.h>
         #include <iostream>
-        #include <torch/extension.h>
         #define MAKE(name) extern "C" __global__ void name(const float* x, float* y, int n) {{ \\
           {INDEX} if (i < n) y[i] = tanhf(x[i]); }}
         __global__ void other(float* x) {{
@@ -123,9 +120,8 @@ KERNELS = {
           std::cout << "}} {{" << n;  // a brace: }}
           k<<<(n + 255) / 256, 256, 0, stream>>>(x, y, n);
         }}
-        torch::Tensor forward(torch::Tensor x) {{ return x; }}
-        int main() {{ each([] __device__(float x) {{ return x; }}); }}
-        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("forward", &forward); }}""",
+        template <class F> void each(F) {{}}
+        int main() {{ each([] __device__(float x) {{ return x; }}); }}""",
 }
 
 
@@ -197,7 +193,7 @@ def test_flags_includes_and_defines(load, tmp_path):
     kernel = load("cuda:a.cu:f", text, flags=flags)
     assert kernel.from_host(np.float32([30, 1e-40])).tolist() == [2, 0]
     assert abs(kernel.from_host(np.float32([0.5]))[0] / 2 - np.tanh(0.5)) > 1e-6  # tanh.approx
-    with pytest.raises(SubjectError, match=r"(?s)a.cu\(2\).*far.h.*--include"):
+    with pytest.raises(SubjectError, match=r"(?s)far.h.*--include.*a.cu:2"):
         load("cuda:a.cu:f")
 
 
@@ -277,6 +273,7 @@ def test_outputs_left_unwritten_are_nan(load):
             SubjectError,
             "__global__",
         ),
+        ("f", "float f(float x) { return x; }", SubjectError, "is host code.*__device__"),
         (
             "k",
             "__global__ void k(const float* x, float* y, int n) {}",

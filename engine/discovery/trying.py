@@ -63,7 +63,7 @@ def try_entry(spec: Spec, entry: entries.Entry) -> list[Working] | str:
 def _identified(
     spec: Spec, counts: Sequence[int], fmt: Format, out: Format | None
 ) -> tuple[Spec, Function]:
-    from ulpwatch.engine.diagnosis.identification import identify
+    from ulpwatch.engine.discovery.identification import identify
 
     failures, ran = list[Exception](), False
     for count in counts:

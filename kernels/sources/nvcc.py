@@ -16,7 +16,7 @@ from ulpwatch.reference import cache as disk
 from ulpwatch.reference import userfiles
 from ulpwatch.reference.errors import CompileError, NotInstalledError, SubjectError
 
-SUPPORT = Path(__file__).with_name("host_code")
+SUPPORT = Path(__file__).with_name("support")
 # These let nvcc accept more code, and change none that it accepts without them.
 _LENIENT = ("-w", "--expt-relaxed-constexpr", "--extended-lambda")
 _PRELUDE = ("-include", str(SUPPORT / "prelude.h"))

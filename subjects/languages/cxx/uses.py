@@ -9,8 +9,8 @@ from ulpwatch.reference.errors import SubjectError, UnconfirmedError
 from ulpwatch.reference.forms import ARGUMENTS, Function
 from ulpwatch.subjects.abi import signatures
 from ulpwatch.subjects.base import Spec
-from ulpwatch.subjects.languages import cxx_types
-from ulpwatch.subjects.languages.outline import CALL, Declaration, Formal, Outline
+from ulpwatch.subjects.languages.cxx import type_names
+from ulpwatch.subjects.languages.cxx.outline import CALL, Declaration, Formal, Outline
 
 
 class Use(NamedTuple):
@@ -113,7 +113,7 @@ def _type_for(formal: Formal, declared: Declaration, spec: Spec, function: Funct
     if declared.takes_arrays:
         is_stated = signatures.on_arrays(spec)
         if written := [
-            role == "y" if is_stated else not cxx_types.is_read_only(kind)
+            role == "y" if is_stated else not type_names.is_read_only(kind)
             for role, kind in users
             if "*" in kind
         ]:

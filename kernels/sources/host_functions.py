@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpwatch.kernels import gpu, nvcc, toolkit, watching
+from ulpwatch.kernels import gpu, toolkit, watching
 from ulpwatch.kernels.emulator import Emulated
 from ulpwatch.kernels.emulator.arguments import Argument, Buffer
 from ulpwatch.kernels.emulator.contexts import DeviceVariables
 from ulpwatch.kernels.ptx import flow, names, parser
+from ulpwatch.kernels.sources import nvcc
 from ulpwatch.kernels.toolkit import Assembler
 from ulpwatch.reference import cache as disk
 from ulpwatch.reference.errors import DeviceError, RefusedError, SubjectError

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ulpwatch.kernels import gpu, nvcc, toolkit, watching
+from ulpwatch.kernels import gpu, toolkit, watching
 from ulpwatch.kernels.emulator import Emulated, arguments
 from ulpwatch.kernels.emulator.contexts import DeviceVariables
 from ulpwatch.kernels.fidelity import Approximation, Fidelity
 from ulpwatch.kernels.ptx import launches, names, parser
+from ulpwatch.kernels.sources import nvcc
 from ulpwatch.reference.errors import NotFoundError, UsageError, file_errors
 
 _INSTANCE = "ulpwatch_instance"  # a variable whose value names the instance that was asked for

@@ -16,9 +16,9 @@ from ulpwatch.reference.forms import ARGUMENTS, Function
 from ulpwatch.subjects.abi import calling, signatures
 from ulpwatch.subjects.abi.calling import PREFIX, Callee
 from ulpwatch.subjects.base import Spec
-from ulpwatch.subjects.languages import cxx_types, cxx_uses
-from ulpwatch.subjects.languages.cxx_uses import Use
-from ulpwatch.subjects.languages.outline import Outline
+from ulpwatch.subjects.languages.cxx import type_names, uses
+from ulpwatch.subjects.languages.cxx.outline import Outline
+from ulpwatch.subjects.languages.cxx.uses import Use
 
 Built = TypeVar("Built")
 WRAPPER = "<ulpwatch>"
@@ -112,14 +112,14 @@ class Dialect(Generic[Built]):
 def resolve(
     dialect: Dialect[Built], spec: Spec, outline: Outline, function: Function, fmt: Format
 ) -> tuple[Built, Callee]:
-    uses = cxx_uses.of(spec, outline, function)
+    ways = uses.of(spec, outline, function)
     try:
-        return _first_that_fits(dialect, uses, spec, function, fmt)
+        return _first_that_fits(dialect, ways, spec, function, fmt)
     except CompileError as error:
         said = next(iter(re.findall(".*error.*", error.log)), "")
         other = FORMATS["float16" if fmt.name == "float32" else "float32"]
         try:
-            _first_that_fits(dialect, uses, spec, function, other)
+            _first_that_fits(dialect, ways, spec, function, other)
         except (SubjectError, UnsupportedError):
             if not said.startswith(WRAPPER):
                 raise error from None
@@ -135,13 +135,13 @@ def resolve(
 
 
 def _first_that_fits(
-    dialect: Dialect[Built], uses: Sequence[Use], spec: Spec, function: Function, fmt: Format
+    dialect: Dialect[Built], ways: Sequence[Use], spec: Spec, function: Function, fmt: Format
 ) -> tuple[Built, Callee]:
     out = function.output(fmt)
     if lacking := {fmt.name, out.name} - {*dialect.types}:
         raise UnsupportedError(f"This compiler has no {min(lacking)} type.")
     errors: list[SubjectError | UnsupportedError] = []
-    for use in uses:
+    for use in ways:
         choices = dialect.types[fmt.name]
         for element in choices if "$T" in use.code else choices[-1:]:
             output = (
@@ -182,11 +182,13 @@ def _code(dialect: Dialect[Built], use: Use, spec: Spec, function: Function) -> 
         return _ADDRESS.format(address=f"{cast}&{use.code}", device=dialect.device)
     roles, formals = signatures.roles(spec, function), use.declaration.parameters
     if formals is not None and use.kind == "call":
-        needed = [cxx_types.parameter(each.type) for each in formals if each.default is None]
+        needed = [type_names.parameter(each.type) for each in formals if each.default is None]
         if not spec.signature and all(each.kind == "other" for each in needed[len(roles) :]):
             roles += ["empty"] * (len(needed) - len(roles))
         if signatures.on_arrays(spec) or not len(needed) <= len(roles) <= len(formals):
-            raise signatures.unclear(spec, function, [cxx_types.parameter(p.type) for p in formals])
+            raise signatures.unclear(
+                spec, function, [type_names.parameter(p.type) for p in formals]
+            )
     if use.declaration.returns == "void":
         raise SubjectError(f"{spec.name} does not return a floating-point value.")
 
@@ -217,10 +219,10 @@ def _callee(told: Sequence[_Told], spec: Spec, function: Function, fmt: Format) 
         return on_arrays(names.parameter_types(routine.name), spec, function, fmt)
     taken = [each for each in told if each.purpose == _INPUT]
     for each in taken:
-        if (dtype := cxx_types.element(each.name)) != fmt.name or each.size != taken[0].size:
+        if (dtype := type_names.element(each.name)) != fmt.name or each.size != taken[0].size:
             raise UnsupportedError(f"{spec.name} takes {dtype or each.name}, not {fmt.name}.")
     result, out = max(told, key=lambda each: each.purpose), function.output(fmt)
-    lanes, dtype = taken[0].size * 8 // fmt.bits if taken else 1, cxx_types.element(result.name)
+    lanes, dtype = taken[0].size * 8 // fmt.bits if taken else 1, type_names.element(result.name)
     callee = calling.looped(spec, function, fmt, dtype)
     is_converted = result.purpose == _CONVERTED
     if lanes != 1 if is_converted else (dtype, result.size * 8) != (out.name, lanes * out.bits):
@@ -233,13 +235,13 @@ def _callee(told: Sequence[_Told], spec: Spec, function: Function, fmt: Format) 
 
 def on_arrays(types: Sequence[str], spec: Spec, function: Function, fmt: Format) -> Callee:
     """A routine with these parameters. Raises UnsupportedError if its arrays have other dtypes."""
-    parameters = list(map(cxx_types.parameter, types))
+    parameters = list(map(type_names.parameter, types))
     stated = signatures.roles(spec, function) if signatures.on_arrays(spec) else []
     calling.checked_arrays(
         spec, parameters, stated if len(stated) == len(types) else None, function, fmt
     )
     read = {
-        p.dtype for p, name in zip(parameters, types, strict=True) if cxx_types.is_read_only(name)
+        p.dtype for p, name in zip(parameters, types, strict=True) if type_names.is_read_only(name)
     }
     if not stated and function.out and read == {function.out.name}:
         raise UnsupportedError(f"{spec.name} reads {function.out.name}, not {fmt.name}.")

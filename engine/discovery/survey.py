@@ -10,7 +10,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from ulpwatch.engine.execution import processes, runner, trying
+from ulpwatch.engine.discovery import trying
+from ulpwatch.engine.execution import processes, runner
 from ulpwatch.engine.execution.steps import Step
 from ulpwatch.reference.errors import SubjectError
 from ulpwatch.subjects import entries, registry

@@ -1,0 +1,1 @@
+"""Finds the kernels of a source file, what each computes and how it is called."""
