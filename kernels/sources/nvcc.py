@@ -59,10 +59,11 @@ def assembler(flags: Sequence[str]) -> toolkit.Assembler:
 
 @cache
 def _last_resorts() -> list[str]:
-    """Folders searched after the user's: those that a torch extension is given, and our own."""
+    """Folders searched after the user's: a torch extension's, NVIDIA's from pip, and our own."""
     torch = find_spec("torch")
     root = Path(torch.origin or "").with_name("include") if torch else INCLUDE
-    folders = (root, root / "torch/csrc/api/include", sysconfig.get_path("include"), INCLUDE)
+    from_pip = Path(sysconfig.get_path("platlib"), "nvidia/cu13/include")
+    folders = (root, root / "torch/csrc/api/include", sysconfig.get_path("include"), from_pip, INCLUDE)
     return [
         "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE",  # a header that torch's CPU build lacks
         *(f"-Xcompiler=-idirafter,{each}" for each in (*folders, SUPPORT / "libraries")),

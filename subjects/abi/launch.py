@@ -61,7 +61,8 @@ class Launch:
 
     @property
     def takes_matrices(self) -> bool:
-        return signatures.of_matrices([*self.roles, self.grid, self.block])
+        words = [*self.roles, self.grid, self.block]
+        return signatures.of_matrices(words) or self.widest < UNLIMITED
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -120,9 +120,9 @@ class MatrixTrial:
         for k, role in enumerate(launch.roles):
             if role in signatures.SIZES:
                 roles = [*launch.roles[:k], str(values[role] // 2), *launch.roles[k + 1 :]]
-                changed = replace(launch, roles=roles)
+                changed = replace(launch, roles=roles, widest=columns)
                 try:
-                    if changed.takes_matrices and not self._failure(changed, rows, columns):
+                    if not self._failure(changed, rows, columns):
                         return False
                 except SubjectError:
                     continue

@@ -167,7 +167,7 @@ def _shipped(
     )
     if refusals and (is_pattern or "<" in spec.name or not (is_template and is_deducible)):
         raise refusals[0]
-    if not declared or (is_pattern and "<" in spec.name):
+    if is_pattern and (not declared or "<" in spec.name):
         kernels = (names.abridged(each, ()) for each in unit.entries)
         raise spec.missing([*kernels, *unit.outline.functions])
     return None
@@ -195,6 +195,8 @@ def _appended(unit: Unit, spec: Spec, function: Function, fmt: Format) -> tuple[
         instance = parser.parse(text).variables.get(f"{PREFIX}instance")
         return _Built(code, str(instance.values[0]) if instance else None), text.encode()
 
+    if not unit.outline.named(spec.name):
+        unit.source.check()  # a mistake in the file may hide the name
     needed = {fmt.name, function.output(fmt).name, "float32"}
     types = {d: unit.element_types(d, spec.name) if d in needed else [TYPES[d]] for d in TYPES}
     return resolving.resolve(
