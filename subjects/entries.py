@@ -22,7 +22,7 @@ _KINDS |= {".bc": "llvm:", ".wgsl": "wgsl:", ".py": "python:"}
 _USUAL = (("float32", None), ("float16", None), ("bfloat16", None), ("float64", None))
 
 
-class Entry(NamedTuple):
+class Candidate(NamedTuple):
     kind: str
     name: str
     dtypes: tuple[tuple[str, str | None], ...] = _USUAL  # to try, each with any other output dtype
@@ -42,7 +42,7 @@ def kind_of(path: Path) -> str:
     return "hip:" if b"<hip/" in content else "cuda:" if is_cuda else "c:"
 
 
-def of(spec: Spec) -> list[Entry]:
+def of(spec: Spec) -> list[Candidate]:
     """It runs in a worker, as a Python file has to be run."""
     if spec.kind in ("cuda:", "hip:"):
         unit = cuda.unit_of(spec)
@@ -57,13 +57,13 @@ def of(spec: Spec) -> list[Entry]:
         nameless = replace(spec, name="\0")
         registry.adapter(spec.kind).load(nameless, functions.lookup("tanh"), formats.lookup("f32"))
     except MissingNameError as error:
-        return [Entry(spec.kind, name) for name in error.names]
+        return [Candidate(spec.kind, name) for name in error.names]
     return []
 
 
-def _declared(spec: Spec, outline: Outline) -> list[Entry]:
+def _declared(spec: Spec, outline: Outline) -> list[Candidate]:
     """The file's own functions, but for those that could not be elementwise as they are written."""
-    found: dict[str, list[Entry]] = defaultdict(list)
+    found: dict[str, list[Candidate]] = defaultdict(list)
     for each in outline.declarations:
         if each.file == spec.source and (entry := _candidate(spec.kind, each)):
             found[each.name].append(entry)
@@ -73,7 +73,7 @@ def _declared(spec: Spec, outline: Outline) -> list[Entry]:
     ]
 
 
-def _candidate(kind: str, declared: Declaration) -> Entry | None:
+def _candidate(kind: str, declared: Declaration) -> Candidate | None:
     formals = [each for each in declared.parameters or () if each.default is None]
     is_kernel = "global" in declared.attributes
     is_callable = (
@@ -87,14 +87,14 @@ def _candidate(kind: str, declared: Declaration) -> Entry | None:
     known = {each.dtype for each in data}
     dtypes = ((dtype, None),) if len(known) == 1 and (dtype := known.pop()) else _USUAL
     if declared.takes_arrays:
-        return Entry(kind, declared.name, dtypes)
+        return Candidate(kind, declared.name, dtypes)
     if declared.returns in ("void", "bool", "int") or parameters[0].kind == "integer":
         return None
     alike = min(sum(each.type == formals[0].type for each in formals), 3)
-    return Entry(kind, declared.name, dtypes, True, tuple(range(alike, 0, -1)))
+    return Candidate(kind, declared.name, dtypes, True, tuple(range(alike, 0, -1)))
 
 
-def _instances(kind: str, symbols: list[str]) -> Iterator[Entry]:
+def _instances(kind: str, symbols: list[str]) -> Iterator[Candidate]:
     """The kernels that the file builds. Those that differ in their dtype alone share a name."""
     dtypes, groups = {each: _dtypes(each) for each in symbols}, defaultdict[str, list[str]](list)
     for symbol in symbols:
@@ -105,9 +105,11 @@ def _instances(kind: str, symbols: list[str]) -> Iterator[Entry]:
     for pattern, group in groups.items():
         listed = [each for symbol in group for each in dtypes[symbol]]
         if names.matching(pattern, symbols) == group and len({*listed}) == len(listed):
-            yield Entry(kind, pattern, tuple(sorted(listed, key=_precision_first)))
+            yield Candidate(kind, pattern, tuple(sorted(listed, key=_precision_first)))
         else:
-            yield from (Entry(kind, names.abridged(each, symbols), dtypes[each]) for each in group)
+            yield from (
+                Candidate(kind, names.abridged(each, symbols), dtypes[each]) for each in group
+            )
 
 
 def _dtypes(symbol: str) -> tuple[tuple[str, str | None], ...]:
@@ -121,7 +123,7 @@ def _precision_first(dtypes: tuple[str, str | None]) -> tuple[bool, int]:
     return dtypes[0] == "float64", -formats.lookup(dtypes[1] or dtypes[0]).precision
 
 
-def _of_python(path: Path) -> Iterator[Entry]:
+def _of_python(path: Path) -> Iterator[Candidate]:
     module, text = userfiles.execute(path), path.read_text(errors="replace")
     library = re.search(r"^\s*(?:import|from) (torch|jax)\b", text, re.MULTILINE)
     for name, value in vars(module).items():
@@ -132,9 +134,9 @@ def _of_python(path: Path) -> Iterator[Entry]:
         if getattr(inspect.unwrap(inner), "__module__", None) != module.__name__:
             continue
         if "triton" in homes:
-            yield Entry("triton:", name, is_scalar=True)
+            yield Candidate("triton:", name, is_scalar=True)
         elif hasattr(value, "forward") or (callable(value) and _takes_inputs(value)):
-            yield Entry(f"{library[1]}:" if library else "python:", name, counts=(1, 2))
+            yield Candidate(f"{library[1]}:" if library else "python:", name, counts=(1, 2))
 
 
 def _takes_inputs(function: object) -> bool:

@@ -15,7 +15,7 @@ from ulpwatch.engine.execution import processes, runner
 from ulpwatch.engine.execution.steps import Step
 from ulpwatch.reference.errors import SubjectError
 from ulpwatch.subjects import entries, registry
-from ulpwatch.subjects.entries import Entry
+from ulpwatch.subjects.entries import Candidate
 
 
 class Found(NamedTuple):
@@ -71,7 +71,7 @@ def survey(
             finally:
                 idle.put(pair)
 
-        def attempt(entry: Entry) -> Any:
+        def attempt(entry: Candidate) -> Any:
             try:
                 return take(
                     trying.try_entry, replace(whole, kind=entry.kind, name=entry.name), entry
@@ -79,7 +79,7 @@ def survey(
             except SubjectError as error:  # it crashed, or hung
                 return str(error)
 
-        listed: list[Entry] = take(trying.list_entries, whole)
+        listed: list[Candidate] = take(trying.list_entries, whole)
         for is_scalar in (False, True):
             some = [each for each in listed if each.is_scalar == is_scalar]
             some = [] if kernels_first and done.found else some
@@ -92,7 +92,7 @@ def survey(
     return done
 
 
-def _grouped(subject: str, entry: Entry, ways: Sequence[trying.Working]) -> list[Found]:
+def _grouped(subject: str, entry: Candidate, ways: Sequence[trying.Working]) -> list[Found]:
     """The dtypes that are called alike share a command."""
     groups: dict[str, Found] = {}
     for way in ways:

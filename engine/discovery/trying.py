@@ -41,11 +41,11 @@ class Working(NamedTuple):
     declared: dict[str, Any]
 
 
-def list_entries(spec: Spec) -> list[entries.Entry]:
+def list_entries(spec: Spec) -> list[entries.Candidate]:
     return worker.supervised(lambda: entries.of(spec))
 
 
-def try_entry(spec: Spec, entry: entries.Entry) -> list[Working] | str:
+def try_entry(spec: Spec, entry: entries.Candidate) -> list[Working] | str:
     """Each dtype in which it computes a built-in function, or else the reason why there is none."""
     found, reasons, known = [], [], None
     for dtype, out_dtype in entry.dtypes:

@@ -63,7 +63,13 @@ def _last_resorts() -> list[str]:
     torch = find_spec("torch")
     root = Path(torch.origin or "").with_name("include") if torch else INCLUDE
     from_pip = Path(sysconfig.get_path("platlib"), "nvidia/cu13/include")
-    folders = (root, root / "torch/csrc/api/include", sysconfig.get_path("include"), from_pip, INCLUDE)
+    folders = (
+        root,
+        root / "torch/csrc/api/include",
+        sysconfig.get_path("include"),
+        from_pip,
+        INCLUDE,
+    )
     return [
         "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE",  # a header that torch's CPU build lacks
         *(f"-Xcompiler=-idirafter,{each}" for each in (*folders, SUPPORT / "libraries")),

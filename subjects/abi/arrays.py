@@ -23,13 +23,13 @@ SIZE = 4096  # elements in a guard zone
 _BESIDE_INPUTS = 0.75  # no function is 0 there, or the identity, so any use of it leaves a trace
 
 
-class Shape(NamedTuple):
+class ArrayShape(NamedTuple):
     rows: int  # 1 for flat arrays
     columns: int  # 0 in a trial, where the routine may have all of the room
     room: int  # elements, with the guard zone after them
 
 
-class _Array(NamedTuple):
+class _GuardedArray(NamedTuple):
     fmt: Format
     given: Any  # from its first element on
     whole: Any  # with its guard zones
@@ -43,10 +43,10 @@ class CallArrays:
     memory: Callable[[Format], Memory]
     fmt: Format
     out: Format
-    shape: Shape
+    shape: ArrayShape
     how: Placement
     as_buffers: bool
-    _arrays: dict[str, _Array] = field(default_factory=dict)
+    _arrays: dict[str, _GuardedArray] = field(default_factory=dict)
 
     def add(self, role: str, inputs: Sequence[Any], blank: float) -> Any:
         """The argument for an array of inputs or outputs."""
@@ -70,7 +70,7 @@ class CallArrays:
         if self.how.check in ("page_after", "page_before"):
             given = fenced(given[:extent], self.how.check == "page_after")
         before = memory.get(whole).copy() if self.how.check in ("guards", "inputs") else None
-        self._arrays[role] = _Array(fmt, given, whole, start, extent, before)
+        self._arrays[role] = _GuardedArray(fmt, given, whole, start, extent, before)
         if not self.as_buffers:
             return given
         own = given[:extent] if extent else whole

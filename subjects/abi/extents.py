@@ -13,20 +13,20 @@ UNLIMITED = 2**62
 _TERM = re.compile(r"(n|rows|cols|[1-9]\d{0,8})(?:/([1-9]\d{0,8}))?")
 
 
-class Term(NamedTuple):
+class SizeTerm(NamedTuple):
     of: str  # a number, or the name of one
     divisor: int
 
 
 @cache
-def terms(text: str) -> tuple[Term, ...]:
+def terms(text: str) -> tuple[SizeTerm, ...]:
     found = [_TERM.fullmatch(each) for each in text.split(",")]
     if not all(found) or len(found) > 3:
         raise UsageError(
             "A grid or a block is up to three sizes, each a whole number, n, rows or cols, with an "
             f"optional /K, as in n/256 or rows,cols/128. It cannot be {text[:40]!r}."
         )
-    return tuple(Term(each[1], int(each[2] or 1)) for each in found if each)
+    return tuple(SizeTerm(each[1], int(each[2] or 1)) for each in found if each)
 
 
 def parse_grid(given: str | int) -> str:

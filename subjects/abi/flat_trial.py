@@ -13,14 +13,14 @@ from ulpwatch.reference.errors import SubjectError
 from ulpwatch.reference.formats import Mask, widen
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.abi import extents
-from ulpwatch.subjects.abi.arrays import SIZE, Shape
+from ulpwatch.subjects.abi.arrays import SIZE, ArrayShape
 from ulpwatch.subjects.abi.launch import Launch
 from ulpwatch.subjects.abi.roles import POINTS, ROOM
 from ulpwatch.subjects.base import Placement
 from ulpwatch.subjects.memory import HostArray
 
 _WARP = 32
-Grid = int | tuple[int, ...]
+_Blocks = int | tuple[int, ...]
 
 
 class Inferred(NamedTuple):
@@ -89,7 +89,7 @@ class FlatTrial:
         }
         return max(ratios.pop(), 1) if len(ratios) == 1 else 1
 
-    def _outputs(self, x: HostArray, n: int, grid: Grid, blank: float) -> HostArray:
+    def _outputs(self, x: HostArray, n: int, grid: _Blocks, blank: float) -> HostArray:
         launch = replace(self._launch, placement=Placement(blank))
         blocks, threads = (
             (grid,) if isinstance(grid, int) else grid,
@@ -97,10 +97,10 @@ class FlatTrial:
         )
         inputs = [self._memory.put(x) for _ in self._function.arguments]
         return self._memory.output(
-            launch.once(inputs, Shape(1, 0, self._room), {"n": n}, blocks, threads)
+            launch.once(inputs, ArrayShape(1, 0, self._room), {"n": n}, blocks, threads)
         )
 
-    def _written(self, n: int, grid: Grid) -> tuple[Mask, bool]:
+    def _written(self, n: int, grid: _Blocks) -> tuple[Mask, bool]:
         """Which outputs a launch writes, and whether they depend on what was there."""
         if self._launch.in_place:  # a function such as relu leaves some inputs as they are
             tried = (self._x, *(self._launch.fmt.narrow(widen(self._x) * k) for k in (-1, 16)))
@@ -113,10 +113,10 @@ class FlatTrial:
         )
         return written, bool(_changed(*ys)[written].any())
 
-    def _count(self, n: int, grid: Grid) -> int:
+    def _count(self, n: int, grid: _Blocks) -> int:
         return int(self._written(n, grid)[0].sum())
 
-    def _races(self, n: int, grid: Grid) -> bool:
+    def _races(self, n: int, grid: _Blocks) -> bool:
         usual = self._outputs(self._x, n, grid, 0)
         with watching.thread_order("reversed"):
             return bool(_changed(usual, self._outputs(self._x, n, grid, 0)).any())
@@ -126,7 +126,7 @@ class FlatTrial:
         y = widen(self._outputs(self._x, self._size, 2, 0)[: 2 * self._size])
         return np.allclose(y[len(POINTS) :], y[: -len(POINTS)], rtol=1 / 16, atol=0, equal_nan=True)
 
-    def _mixes(self, n: int, grid: Grid) -> bool:
+    def _mixes(self, n: int, grid: _Blocks) -> bool:
         """Whether most outputs change when their own input stays, and most of the others do not."""
         kept = np.random.PCG64(0).random_raw(self._room) % 8 == 0
         ys = (

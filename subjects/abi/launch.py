@@ -12,7 +12,7 @@ import numpy as np
 
 from ulpwatch.reference.formats import Format
 from ulpwatch.subjects.abi import extents, signatures
-from ulpwatch.subjects.abi.arrays import SIZE, CallArrays, Shape
+from ulpwatch.subjects.abi.arrays import SIZE, ArrayShape, CallArrays
 from ulpwatch.subjects.abi.extents import UNLIMITED
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import ArrayFunction, Placement
@@ -110,7 +110,7 @@ class Launch:
         launched = grid[0] * first.divisor if first.of == "n" else count
         # A routine that is given no count must take whole blocks, so those are its arrays.
         extent = n * self.per_count if "n" in self.roles else launched
-        shape = Shape(1, extent, max(launched, extent) + SIZE)
+        shape = ArrayShape(1, extent, max(launched, extent) + SIZE)
         block = extents.sizes(self.block, {"n": count})
         return self.once(inputs, shape, {"n": n}, grid, block)[: len(inputs[0])]
 
@@ -119,7 +119,7 @@ class Launch:
         rows = max(-(-len(inputs[0]) // columns), 2)
         values = {"n": rows * columns, "rows": rows, "cols": columns}
         block = extents.sizes(self.block, values)
-        shape = Shape(rows, columns, max(rows * columns + SIZE, self.least_room))
+        shape = ArrayShape(rows, columns, max(rows * columns + SIZE, self.least_room))
         y = self.once(inputs, shape, values, extents.sizes(self.grid, values), block)
         return y[: len(inputs[0])]
 
@@ -134,7 +134,7 @@ class Launch:
     def once(
         self,
         inputs: Sequence[Any],
-        shape: Shape,
+        shape: ArrayShape,
         values: dict[str, int],
         grid: tuple[int, ...],
         block: tuple[int, ...],

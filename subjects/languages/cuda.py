@@ -55,7 +55,7 @@ extern "C" __attribute__((visibility("default"))) void $host(void** $a) { $apply
 _SETUP = '\nextern "C" __attribute__((visibility("default"))) void $setup(void**) {{ {}(); }}'
 
 
-class _Built(NamedTuple):
+class _Compilation(NamedTuple):
     code: str  # what follows the user's file
     entry: str | None  # None for a host function
 
@@ -133,7 +133,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
 
 def _shipped(
     unit: Unit, spec: Spec, function: Function, fmt: Format
-) -> tuple[_Built, Callee] | None:
+) -> tuple[_Compilation, Callee] | None:
     """The kernel of that name and dtype among those that the file itself instantiates."""
     declared = unit.outline.named(spec.name)
     is_pattern = "*" in spec.name
@@ -160,7 +160,7 @@ def _shipped(
         )
     if fitting:
         ((symbol, callee),) = fitting.items()
-        return _Built("", symbol), callee
+        return _Compilation("", symbol), callee
     is_template = any(each.parts[-1].template for each in declared)
     is_deducible = all(
         p.type == "class" or p.default for d in declared for p in d.parts[-1].template
@@ -173,13 +173,15 @@ def _shipped(
     return None
 
 
-def _appended(unit: Unit, spec: Spec, function: Function, fmt: Format) -> tuple[_Built, Callee]:
-    def build(code: str, use: uses.Use) -> tuple[_Built, bytes]:
+def _appended(
+    unit: Unit, spec: Spec, function: Function, fmt: Format
+) -> tuple[_Compilation, Callee]:
+    def build(code: str, use: uses.Use) -> tuple[_Compilation, bytes]:
         marks, is_known = use.declaration.attributes, use.declaration.parameters is not None
         if "call" in use.kind:
             code += calling.generated(_LOOP, function)
             try:
-                return _Built(code, calling.LOOP), unit.source.ptx(code).encode()
+                return _Compilation(code, calling.LOOP), unit.source.ptx(code).encode()
             except SubjectError as error:
                 if is_known and "device" not in marks and "__host__ function" in str(error):
                     raise SubjectError(
@@ -193,7 +195,7 @@ def _appended(unit: Unit, spec: Spec, function: Function, fmt: Format) -> tuple[
         code += (_INSTANCE if is_kernel else _HOST_CALL).replace("$", PREFIX)
         text = unit.source.ptx(code)
         instance = parser.parse(text).variables.get(f"{PREFIX}instance")
-        return _Built(code, str(instance.values[0]) if instance else None), text.encode()
+        return _Compilation(code, str(instance.values[0]) if instance else None), text.encode()
 
     if not unit.outline.named(spec.name):
         unit.source.check()  # a mistake in the file may hide the name
@@ -214,7 +216,7 @@ def _with_empty_structs(callee: Callee, text: str, entry: str) -> Callee:
 
 
 def _with_host_code(
-    unit: Unit, spec: Spec, built: _Built, callee: Callee, used: dict[str, str]
+    unit: Unit, spec: Spec, built: _Compilation, callee: Callee, used: dict[str, str]
 ) -> tuple[CompiledRoutine, RuntimeInfo]:
     if built.entry and unit.index is not None:
         raise UnsupportedError(
