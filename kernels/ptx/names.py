@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection
 from functools import cache
 
-_FUNCTION = re.compile(r"&\(?(?:[^(]* )??(?:\w+::)*(\w+)([<(]|$)")  # as a template's argument
 _HIDDEN_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::")
 
 
@@ -40,11 +39,17 @@ def parameter_types(declared: str) -> list[str]:
     return split(text[at + 1 : -1])
 
 
+@cache
 def demangled(symbol: str) -> str:
     """The qualified name with its template arguments, but no return type or parameters."""
-    name, depth, start = in_full(symbol), 0, 0
+    name = in_full(symbol)
     if symbol.startswith("_ZZ") and not name.endswith((")", ") const")):  # a function's variable
         return str(name.rpartition("::")[2])
+    return _name_in(name)
+
+
+def _name_in(name: str) -> str:
+    depth = start = 0
     for at, mark in enumerate(name):
         depth += (mark == "<") - (mark == ">")
         if depth == 0 and mark == "(":
@@ -56,11 +61,12 @@ def demangled(symbol: str) -> str:
 def matching(name: str, symbols: Collection[str]) -> list[str]:
     """The symbols with that whole name, in which `*` is any text.
 
-    Namespaces and template arguments may be left out.
+    Namespaces and template arguments may be left out, and so may the parameters of a function that
+    is a template's argument.
     """
     if name in symbols:
         return [name]
-    return [each for each in symbols if is_named(name, demangled(each))]
+    return [s for s in symbols if is_named(name, demangled(s)) or is_named(name, simplified(s))]
 
 
 def is_named(name: str, whole: str) -> bool:
@@ -68,16 +74,20 @@ def is_named(name: str, whole: str) -> bool:
     return bool(re.fullmatch(rf"(?:[^<]*::)?{pattern}(?:<.*>)?", whole.replace(" ", "")))
 
 
-def abridged(symbol: str, others: Collection[str]) -> str:
-    """A short name that matches none of the other symbols. A function in it is `*name*`."""
-    whole = demangled(symbol)
-    head, _, rest = whole.partition("<")
-    arguments = [
-        f"*{found[1]}{found[2]}*" if (found := _FUNCTION.match(each)) else each
+@cache
+def simplified(symbol: str) -> str:
+    """The demangled name, with each function among its template's arguments as a bare name."""
+    head, _, rest = demangled(symbol).partition("<")
+    arguments = (
+        _name_in(each[1:].removeprefix("(")).partition("<")[0].rpartition("::")[2]
+        if each[0] == "&"
+        else each
         for each in split(rest[:-1])
-    ]
-    tried = (head, f"{head}<{','.join(arguments)}>", whole) if rest else (whole,)
-    fitting = (
-        name for name in tried[bool(rest and not others) :] if len(matching(name, others)) < 2
     )
-    return next(fitting, symbol)
+    return f"{head}<{','.join(arguments)}>" if rest else head
+
+
+def abridged(symbol: str, others: Collection[str]) -> str:
+    """The shortest name that matches none of the other symbols."""
+    tried = (demangled(symbol).partition("<")[0], simplified(symbol), demangled(symbol))
+    return next((name for name in tried if len(matching(name, others)) < 2), symbol)

@@ -107,6 +107,7 @@ def adapt(
         else:
             launch, facts, _ = inference.infer(routine, spec, stated, function, each)
 
+        packed = callee.lanes * max(each.bits, launch.out.bits) // 8 if callee.lanes > 1 else 1
         adds = ("It adds to its output, which started as -0.",) if launch.adds else ()
         return Kernel(
             launch.run,
@@ -118,7 +119,7 @@ def adapt(
             placed=launch.placed,
             arrays=() if callee.looped else tuple(filter(signatures.is_array, launch.roles)),
             widths=launch.widths,
-            aligned=spec.aligned or int(facts.get("aligned", 1)),
+            aligned=spec.aligned or int(facts.get("aligned", packed)),
             has_other_driver=routine.other_driver is not None,
         )
 

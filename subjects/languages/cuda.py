@@ -168,7 +168,7 @@ def _shipped(
     if refusals and (is_pattern or "<" in spec.name or not (is_template and is_deducible)):
         raise refusals[0]
     if is_pattern and (not declared or "<" in spec.name):
-        kernels = (names.abridged(each, ()) for each in unit.entries)
+        kernels = map(names.simplified, unit.entries)
         raise spec.missing([*kernels, *unit.outline.functions])
     return None
 
