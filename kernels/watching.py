@@ -1,6 +1,6 @@
 """How an audit steers and observes launches, even those that a subject's own Python makes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,12 +18,22 @@ THREAD_ORDERS: tuple[ThreadOrder, ...] = get_args(ThreadOrder)
 class LaunchLog:
     stray: str | None = None  # the first access that was out of bounds
     strays: int = 0
-    emulated: set[Approximation] | None = None  # if `ulpwatch.cuda` has emulated a kernel
+    emulated: set[Approximation] | None = None  # if a subject's Python had a kernel emulated
     gpus: set[str] = field(default_factory=set)  # on which it has launched one
+    configurations: dict[str, list[str]] = field(default_factory=dict)  # by autotuned kernel
+
+
+@dataclass
+class Tuning:
+    """Stands in for the timing by which an autotuned kernel chooses its configuration."""
+
+    number: int = 0  # of the configuration that each such kernel is to take
+    count: int = 1  # the most that any has offered
 
 
 _LOG = ContextVar[LaunchLog | None]("log", default=None)
 _ORDER = ContextVar[ThreadOrder]("order", default="usual")
+_TUNING = ContextVar[Tuning | None]("tuning", default=None)
 
 
 @contextmanager
@@ -60,3 +70,25 @@ def note(error: OutOfBoundsError) -> bool:
     if log := current():
         log.stray, log.strays = log.stray or str(error), log.strays + error.count
     return log is not None
+
+
+def note_emulated(approximations: Sequence[Approximation]) -> None:
+    if log := current():
+        log.emulated = {*(log.emulated or ()), *approximations}
+
+
+def tuned_by(tuning: Tuning) -> AbstractContextManager[None]:
+    return _set(_TUNING, tuning)
+
+
+def in_turn(configurations: Sequence[Setting]) -> list[Setting]:
+    """An autotuned kernel's configurations, starting with the one that is to run now."""
+    tuning = _TUNING.get() or Tuning()
+    tuning.count = max(tuning.count, len(configurations))
+    first = tuning.number % len(configurations)
+    return [*configurations[first:], *configurations[:first]]
+
+
+def note_configuration(kernel: str, configuration: str) -> None:
+    if (log := current()) and configuration not in log.configurations.setdefault(kernel, []):
+        log.configurations[kernel].append(configuration)

@@ -4,6 +4,7 @@ import codecs
 import errno
 import hashlib
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -17,19 +18,40 @@ from typing import BinaryIO
 
 from ulpwatch.reference.errors import SubjectError, file_errors
 
+_RELATIVE = re.compile(rb"^[ \t]*from[ \t]+(\.+)[\w.]*[ \t]+import\b", re.MULTILINE)
+
 
 def execute(path: Path) -> ModuleType:
-    """Run the file as a module that can import its siblings."""
-    refuse_utf16(path, path.read_bytes())
-    name, folder = f"ulpwatch_user_{path.stem}", str(path.parent)
+    """Run the file as a module that can import its siblings, and the package that it is in."""
+    refuse_utf16(path, content := path.read_bytes())
+    root, package = package_of(path, content)
+    name = ".".join([*package, f"ulpwatch_user_{path.stem}"])
     loader = SourceFileLoader(name, str(path))
     module_spec = spec_from_loader(name, loader)
     assert module_spec is not None
     module = sys.modules[name] = module_from_spec(module_spec)
-    sys.path[:0] = [] if folder in sys.path else [folder]
+    sys.path[:0] = [] if str(root) in sys.path else [str(root)]
+    # Last, as a package's own `triton` or `math` must not hide the real one.
+    sys.path += [] if str(path.parent) in sys.path else [str(path.parent)]
     with without_bytecode():
         loader.exec_module(module)
     return module
+
+
+def package_of(path: Path, content: bytes) -> tuple[Path, tuple[str, ...]]:
+    """The folder from which a Python file's package is imported, and the parts of its name.
+
+    A folder needs no `__init__.py` if it lies in a package, or if a relative import reaches it.
+    """
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (it takes out `..`, and leaves links in)
+    depth = max(map(len, _RELATIVE.findall(content)), default=0)
+    for level, folder in enumerate(path.parents, 1):
+        if not folder.name or "." in folder.name:
+            depth = min(depth, level - 1)
+            break
+        if level <= depth + 2 and (folder / "__init__.py").is_file():
+            depth = max(depth, level)
+    return path.parents[depth], path.parent.relative_to(path.parents[depth]).parts
 
 
 @contextmanager

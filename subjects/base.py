@@ -121,7 +121,12 @@ class RuntimeInfo:
 
     def with_launches(self, log: LaunchLog) -> "RuntimeInfo":
         """With what its calls have shown: strays, and the kernels that its Python launched."""
-        notes = (f"It launched CUDA kernels on: {name}." for name in sorted(log.gpus))
+        notes = [f"It launched CUDA kernels on: {name}." for name in sorted(log.gpus)]
+        notes += (
+            f"{name} is autotuned. Each input was judged by its worst output in these "
+            f"configurations: {'; '.join(covered)}."
+            for name, covered in log.configurations.items()
+        )
         seen = replace(self, stray=log.stray).with_notes(*notes)
         return seen if log.emulated is None else seen.emulating(log.emulated)
 
@@ -173,6 +178,8 @@ class Kernel:
     aligned: int = 1  # bytes. No probe gives it an array that is less well aligned.
     has_other_driver: bool = False
     out: Format | None = None  # of its output, if not that of its inputs. The worker sets it.
+    autotuned: bool = False  # it may choose among configurations, by `watching.in_turn`
+    function: Function | None = None  # by which their outputs are ranked. The worker sets it.
 
     def from_host(self, *inputs: HostArray) -> HostArray:
         return self.memory.output(self.run(*map(self.memory.put, inputs)))

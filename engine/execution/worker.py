@@ -103,7 +103,7 @@ def load(task: Task) -> Kernel:
         with chdir(task.spec.directory or "."):
             kernel = registry.adapter(task.spec.kind).load(task.spec, function, fmt)
         bundles.require_unchanged(task.spec)
-        return replace(kernel, out=function.out)
+        return replace(kernel, out=function.out, function=function)
 
     faulthandler.disable()
     _supervisor.log = watching.LaunchLog()
@@ -118,7 +118,28 @@ def runtime(task: Task) -> RuntimeInfo:
 
 
 def call(kernel: Kernel, inputs: list[HostArray], grace: float = 0.0) -> HostArray:
-    """The outputs for these host arrays, checked, in an array that compiled code can read."""
+    """The outputs for these host arrays, checked, in an array that compiled code can read.
+
+    Any configuration of an autotuned kernel may ship, so each is run, and each input gets the
+    worst of its outputs.
+    """
+    if not (kernel.autotuned and kernel.function):
+        return _call_once(kernel, inputs, grace)
+    before, tuning, outputs = [x.copy() for x in inputs], watching.Tuning(), []
+    while tuning.number < tuning.count:
+        for x, was in zip(inputs, before, strict=True):
+            x[...] = was  # it may work in place
+        with watching.tuned_by(tuning):  # a new shape or configuration is compiled in the call
+            outputs.append(_call_once(kernel, inputs, grace + LOADING_GRACE).copy())
+        tuning.number += 1
+    if len(outputs) == 1:
+        return outputs[0]
+    from ulpwatch.engine.judging import configurations  # Numba is slow to import
+
+    return configurations.worst(kernel.function, before, outputs)
+
+
+def _call_once(kernel: Kernel, inputs: list[HostArray], grace: float) -> HostArray:
     shape, dtype = inputs[0].shape, inputs[0].dtype
     y = _supervisor.call(kernel.from_host, *inputs, grace=grace)
     if y.shape != shape:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from ulpwatch.reference import userfiles
@@ -58,10 +59,10 @@ def absolute(path: str | Path) -> Path:
 
 
 def gather(firsts: list[Path], folders: list[Path]) -> dict[Path, bytes]:
-    """Follows `#include` and `import` beside each file and in `folders`, and nowhere else."""
+    """Follows `#include` and `import` beside each file, in its package and in `folders` only."""
     found: dict[Path, bytes] = {}
     waiting, room = list(map(absolute, firsts)), MOST_BYTES
-    roots = [*(path.parent for path in waiting), *folders]
+    starts, roots = [*waiting], [*(path.parent for path in waiting), *folders]
     while waiting:
         path = waiting.pop()
         if path in found or not os.path.isfile(path):  # noqa: PTH113 (never raises)
@@ -71,21 +72,37 @@ def gather(firsts: list[Path], folders: list[Path]) -> dict[Path, bytes]:
                 raise SubjectError(f"Its files are too large to send: over {MOST_BYTES >> 20} MiB.")
             found[path] = path.read_bytes()
         if path.suffix == ".py":
-            waiting += _imports(path, found[path], roots)
+            root, package = userfiles.package_of(path, found[path])
+            roots += [] if root in roots or path not in starts else [root]
+            waiting += _imports(path, found[path], roots, [*_modules(".".join(package), root)])
         else:
             names = map(os.fsdecode, _INCLUDE.findall(found[path]))
             waiting += (absolute(folder / n) for n in names for folder in (path.parent, *folders))
     return found
 
 
-def _imports(path: Path, text: bytes, roots: list[Path]) -> Iterator[Path]:
+def _imports(path: Path, text: bytes, roots: list[Path], package: list[Path]) -> Iterator[Path]:
+    """A relative import runs the `__init__.py` of each package above the file, too."""
+    for level, name in imported_names(text):
+        yield from (each for each in package if level and each.name == "__init__.py")
+        for root in path.parents[level - 1 : level] if level else roots:
+            yield from _modules(name, root)
+
+
+@lru_cache(maxsize=1024)
+def imported_names(text: bytes) -> list[tuple[int, str]]:
+    """Each dotted name that a Python file imports, after the number of dots that lead it."""
     with suppress(SyntaxError, ValueError, RecursionError):  # running it will say what is wrong
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                package, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
-                for root in path.parents[level - 1 : level] if level else roots:
-                    for alias in node.names:
-                        yield from _modules(f"{package}.{alias.name}".strip("."), root)
+        return [
+            (
+                getattr(node, "level", 0),
+                f"{getattr(node, 'module', None) or ''}.{alias.name}".strip("."),
+            )
+            for node in ast.walk(ast.parse(text))
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for alias in node.names
+        ]
+    return []
 
 
 def _modules(name: str, root: Path) -> Iterator[Path]:

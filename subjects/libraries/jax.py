@@ -15,7 +15,7 @@ from ulpwatch.reference.forms import Function
 from ulpwatch.subjects import cpus
 from ulpwatch.subjects.base import ArrayFunction, Kernel, RuntimeInfo, Spec, versions
 from ulpwatch.subjects.files import callables
-from ulpwatch.subjects.libraries import offers
+from ulpwatch.subjects.libraries import layouts, offers
 from ulpwatch.subjects.libraries.offers import Offer
 from ulpwatch.subjects.memory import HostArray, Memory
 
@@ -98,7 +98,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         _require_dtype(operator := jax.jit(operator), function, fmt)
         return kernel(operator, *notes)
     operator, note = (
-        callables.resolve(spec),
+        layouts.with_arguments(callables.resolve(spec), spec),
         f"{spec.name} is a forward pass: jax.vjp took its gradient.",
     )
     differentiated = kernel(partial(offers.gradient, _vjp, operator, function), note)

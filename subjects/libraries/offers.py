@@ -17,6 +17,7 @@ from ulpwatch.reference.formats import Format, widen
 from ulpwatch.reference.forms import Function, Inputs
 from ulpwatch.subjects.abi import signatures
 from ulpwatch.subjects.base import ArrayFunction, Kernel, Spec
+from ulpwatch.subjects.libraries.layouts import Layout
 
 Differentiator = Callable[[ArrayFunction, Sequence[Any], Any], Any]
 """From a forward pass, its inputs and the upstream gradient or None, to the gradient for x."""
@@ -128,20 +129,27 @@ def gradient(
     differentiate: Differentiator, forward: ArrayFunction, function: Function, *inputs: Any
 ) -> Any:
     """A gradient form's value, from the forward pass's inputs and any upstream gradient."""
-    count = len((function.forward or function).arguments)
-    return differentiate(forward, inputs[:count], inputs[count] if len(inputs) > count else None)
+    if function.form.factors:
+        return differentiate(forward, inputs[:-1], inputs[-1])
+    return differentiate(forward, inputs, None)
 
 
 def own_callable(
-    spec: Spec, function: Function, fmt: Format, kernel: Kernel, differentiated: Kernel
+    spec: Spec,
+    function: Function,
+    fmt: Format,
+    kernel: Kernel,
+    differentiated: Kernel | None = None,
+    layout: Layout | None = None,
 ) -> Kernel:
     """A user's callable, differentiated if it is the forward pass of the gradient asked for."""
-    kernel = replace(kernel, in_place=signatures.declares(spec, "xy"))
-    if function.forward is None:
+    layout = layout or Layout.declared(spec, function)
+    kernel = replace(layout.applied(kernel), in_place=signatures.declares(spec, "xy"))
+    if function.forward is None or differentiated is None:
         return kernel
     said = next((word for word in ("forward", "gradient") if signatures.declares(spec, word)), None)
     role = said or _role(kernel, spec, {"forward": function.forward, "gradient": function}, fmt)
-    chosen = differentiated if role == "forward" else kernel
+    chosen = layout.applied(differentiated) if role == "forward" else kernel
     return replace(
         chosen, runtime=replace(chosen.runtime, inferred={} if said else {"signature": role})
     )
@@ -160,7 +168,7 @@ def _role(kernel: Kernel, spec: Spec, roles: dict[str, Function], fmt: Format) -
         inputs = function.form.inputs_at(points)
         try:
             y = widen(kernel.from_host(*(fmt.narrow(np.resize(x, 256)) for x in inputs))).ravel()
-        except (TypeError, RuntimeError) as error:  # as when it takes more inputs, or fewer
+        except Exception as error:  # as when it takes more inputs, or fewer
             failure = error
             continue
         true = np.array(truth(function, inputs))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,8 @@ from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects import cpus
 from ulpwatch.subjects.base import ArrayFunction, Kernel, RuntimeInfo, Spec, versions
-from ulpwatch.subjects.files import callables
-from ulpwatch.subjects.libraries import offers
+from ulpwatch.subjects.files import callables, triton_sources
+from ulpwatch.subjects.libraries import layouts, offers
 from ulpwatch.subjects.libraries.offers import Offer
 from ulpwatch.subjects.memory import ALIGNMENT, HostArray, Memory, wrong_dtype
 
@@ -94,27 +94,62 @@ class _Tensors(Memory):
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     torch.set_num_threads(1)
     gpu = spec.gpu(torch.cuda.device_count)
-    memory = _Tensors("cpu" if gpu is None else f"cuda:{gpu}", fmt, function.out)
-
-    def kernel(operator: ArrayFunction, *notes: str) -> Kernel:
-        runtime = RuntimeInfo(memory.device, _name(gpu), notes=notes, versions=versions("torch"))
-        return Kernel(partial(_run, operator, fmt), runtime, memory, offsets=True, views=True)
-
     if spec.built_in:
         operator, notes = TORCH.express(function, fmt)
-        plain = kernel(operator, *notes)
+        plain = _kernel(operator, gpu, function, fmt, *notes)
         return _compiled(plain, function, fmt) if spec.kind == "torch.compile" else plain
-    operator = callables.resolve(spec)
-    operator = operator() if isinstance(operator, type) else operator
-    if isinstance(operator, torch.nn.Module):
-        operator = operator.to(memory.device).eval()
-    note = f"{spec.name} is a forward pass: autograd took its gradient."
+    roles, failure = partial(_as_it_is_and_differentiated, spec, gpu, function), None
+    if (sources := triton_sources.of(spec)).import_triton:
+        from ulpwatch.subjects.libraries import triton_wrappers  # it imports Triton
+
+        copying = partial(roles, copies=True)
+        kernel, failure = triton_wrappers.load(spec, function, fmt, sources, gpu is None, copying)
+        if kernel:
+            return kernel
+    try:
+        kernel = offers.own_callable(spec, function, fmt, *roles(fmt))
+        if failure is None:
+            return kernel
+        kernel.from_host(*(fmt.narrow(np.full(256, 0.5)) for _ in function.arguments))
+    except Exception as error:
+        raise failure or error from None
+    note = f"No Triton kernel of it was audited. Taken for a Triton wrapper, it raised {failure!r}."
+    return replace(kernel, runtime=kernel.runtime.with_notes(note))
+
+
+def _kernel(
+    operator: ArrayFunction, gpu: int | None, function: Function, fmt: Format, *notes: str
+) -> Kernel:
+    memory = _Tensors(_device(gpu), fmt, function.out)
+    runtime = RuntimeInfo(memory.device, _name(gpu), notes=notes, versions=versions("torch"))
+    return Kernel(partial(_run, operator, fmt), runtime, memory, offsets=True, views=True)
+
+
+def _device(gpu: int | None) -> str:
+    return "cpu" if gpu is None else f"cuda:{gpu}"
+
+
+def _as_it_is_and_differentiated(
+    spec: Spec, gpu: int | None, function: Function, fmt: Format, copies: bool = False
+) -> tuple[Kernel, Kernel]:
+    """With `copies`, a backward pass may write over what it saved and its upstream gradient."""
+    found = callables.resolve(spec)
+    if isinstance(found, type):
+        found = found.apply if issubclass(found, torch.autograd.Function) else found()
+    if isinstance(found, torch.nn.Module):
+        found = found.to(_device(gpu)).eval()
+    operator = layouts.with_arguments(found, spec)
 
     def forward(x: torch.Tensor, *others: torch.Tensor) -> Any:
         return operator(x.clone(), *others)  # a copy, so that it may work in place
 
-    differentiated = kernel(partial(offers.gradient, _autograd, forward, function), note)
-    return offers.own_callable(spec, function, fmt, kernel(operator), differentiated)
+    def gradient(*inputs: torch.Tensor) -> Any:
+        given = [x.clone() for x in inputs] if copies else inputs
+        return offers.gradient(_autograd, forward, function, *given)
+
+    note = f"{spec.name} is a forward pass: autograd took its gradient."
+    differentiated = replace(_kernel(gradient, gpu, function, fmt, note), offsets=not copies)
+    return _kernel(operator, gpu, function, fmt), differentiated
 
 
 def _compiled(plain: Kernel, function: Function, fmt: Format) -> Kernel:

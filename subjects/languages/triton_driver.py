@@ -1,0 +1,133 @@
+"""A Triton driver for an H100 that is not there: Triton compiles as usual, and we emulate."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
+from triton.backends.nvidia.driver import CudaDriver
+from triton.runtime.cache import get_cache_manager
+
+from ulpwatch.kernels import toolkit, watching
+from ulpwatch.kernels.emulator import Emulated
+from ulpwatch.kernels.emulator.arguments import Argument, Buffer
+from ulpwatch.kernels.fidelity import Approximation
+from ulpwatch.kernels.ptx import parser
+from ulpwatch.reference.errors import LaunchError, UnsupportedError
+from ulpwatch.reference.formats import FORMATS
+from ulpwatch.subjects.languages.triton_h100 import PROPERTIES
+
+TYPES = dict(zip(FORMATS, ("fp8e4nv", "fp8e5", "fp16", "bf16", "fp32", "fp64"), strict=True))
+"""Triton's name for each format."""
+ARCHITECTURE = int(toolkit.ARCHITECTURE.removeprefix("sm_"))
+_FORMATS = {kind: FORMATS[name] for name, kind in TYPES.items()}
+_ALIGNMENT = 64  # of torch's CPU tensors. One that has it stands for an allocation on a GPU.
+_TIMED = Approximation("a choice by timing", "only the first candidate was run", 0.0)
+_DEVICE = {
+    "max_shared_mem": PROPERTIES.shared_memory_per_block_optin,
+    "max_num_regs": PROPERTIES.regs_per_multiprocessor,
+    "multiprocessor_count": PROPERTIES.multi_processor_count,
+    "warpSize": PROPERTIES.warp_size,
+    "sm_clock_rate": 1_980_000,
+    "mem_clock_rate": 2_619_000,
+    "mem_bus_width": 5120,
+}
+
+
+def assembler(fuses: bool = True, architecture: int = ARCHITECTURE) -> toolkit.Assembler:
+    """The ptxas that Triton brings with it, called as Triton calls it."""
+    return toolkit.Assembler(() if fuses else ("--fmad=false",), path=get_ptxas(architecture).path)
+
+
+class _Launcher:
+    """One compiled kernel."""
+
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._source, self._metadata = source, metadata
+        path = get_cache_manager(metadata.hash).get_file(f"{source.name[:150]}.ptx")
+        self._ptx = Path(path).read_text(encoding="utf-8")
+
+    @cached_property
+    def _kernel(self) -> tuple[Emulated, int]:
+        """With the number of its parameters. Triton adds some for scratch memory."""
+        made = self._metadata
+        if made.num_ctas > 1 or made.global_scratch_size or "tensordesc" in self._types:
+            raise UnsupportedError(
+                f"{made.name} uses clusters or tensor descriptors, which the emulator lacks."
+            )
+        count = len(parser.parse(self._ptx).routines[made.name]().parameters)
+        return Emulated(self._ptx, made.name, assembler(made.enable_fp_fusion)), count
+
+    @property
+    def _types(self) -> str:
+        return repr([*self._source.signature.values()])
+
+    def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
+        """The arguments follow a stream, a handle, two kinds of metadata and two hooks."""
+        (kernel, count), made = self._kernel, self._metadata
+        watching.note_emulated(kernel.approximations)
+        listed = zip(self._source.signature.items(), rest[6:], strict=True)
+        given = [each for (name, kind), value in listed for each in _arguments(name, kind, value)]
+        given += [0] * (count - len(given))
+        if x * y * z:
+            threads = PROPERTIES.warp_size * made.num_warps
+            kernel.launch(given, (x, y, z), threads, made.shared, follows_host_addresses=True)
+
+
+def _arguments(name: str, kind: Any, value: Any) -> Iterator[Argument]:
+    if isinstance(kind, tuple):
+        for k, pair in enumerate(zip(kind, value, strict=True)):
+            yield from _arguments(f"{name}[{k}]", *pair)
+    elif kind in _FORMATS:
+        yield _FORMATS[kind].narrow(_FORMATS[kind].round(np.array([float(value)]))).tobytes()
+    elif kind.startswith("*") and hasattr(value, "data_ptr"):
+        yield _buffer(name, getattr(value, "base", value))  # `triton.reinterpret` wraps a tensor
+    elif kind != "constexpr":
+        yield int(value or 0)
+
+
+def _buffer(name: str, tensor: Any) -> Buffer:
+    """All of a tensor's storage, as a kernel may rightly reach past the view that it is given."""
+    if not tensor.is_cpu:
+        raise LaunchError(f"{name} is a {tensor.device.type} tensor, which a kernel cannot read.")
+    storage = tensor.untyped_storage()
+    start, offset = storage.data_ptr(), tensor.storage_offset() * tensor.itemsize
+    return Buffer(start, storage.nbytes(), name, True, offset, start - start % _ALIGNMENT)
+
+
+def _untimed(_: Any, quantiles: Sequence[float] | None = None, **__: Any) -> Any:
+    """Only a tuner other than Triton's own gets here, and we cannot steer that."""
+    watching.note_emulated([_TIMED])
+    return [1.0] * len(quantiles) if quantiles else 1.0
+
+
+class _Driver(CudaDriver):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.launcher_cls = _Launcher
+        self.utils = SimpleNamespace(
+            get_device_properties=lambda _=0: dict(_DEVICE),
+            # A module and a function, registers used and spilled, and the most threads.
+            load_binary=lambda *_: (0, 0, 32, 0, PROPERTIES.max_threads_per_block),
+            unload_module=lambda _: None,
+        )
+        self.get_current_device = self.get_current_stream = lambda _=0: 0
+        self.set_current_device = lambda _: None
+        self.get_device_capability = lambda _=0: divmod(ARCHITECTURE, 10)
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", ARCHITECTURE, PROPERTIES.warp_size)
+
+    def get_benchmarker(self) -> Any:
+        return _untimed
+
+
+_DRIVER = _Driver()
+
+
+def install() -> None:
+    triton.runtime.driver.set_active(_DRIVER)

@@ -1,0 +1,98 @@
+"""The surroundings in which a subject's Triton code is imported, compiled and launched."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from triton.compiler import CompilationError
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from ulpwatch.kernels import watching
+from ulpwatch.reference.errors import CompileError, UnsupportedError
+from ulpwatch.reference.formats import Format
+from ulpwatch.subjects.languages import triton_driver, triton_h100
+
+NEVER_CHOSEN = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+"""Triton's autotuner passes over a configuration that fails in one of these ways."""
+_BY_TIMING = Autotuner.run
+_CACHE = "TRITON_CACHE_DIR"
+
+
+@dataclass(frozen=True)
+class Session:
+    cache_folder: Path
+    emulated: bool
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            before = os.environ.get(_CACHE)
+            stack.callback(os.environ.update, {} if before is None else {_CACHE: before})
+            stack.callback(os.environ.pop, _CACHE, None)
+            stack.callback(setattr, Autotuner, "run", Autotuner.run)
+            os.environ[_CACHE], Autotuner.run = str(self.cache_folder), _in_turn
+            if self.emulated:
+                triton_driver.install()
+                stack.enter_context(triton_h100.answering())
+            yield
+
+
+def _in_turn(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Launch an autotuned kernel in the configuration that the audit has come to."""
+    if len(tuner.configs) == 1:
+        return _BY_TIMING(tuner, *args, **kwargs)
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    *firsts, last = watching.in_turn(tuner.prune_configs(kwargs))
+
+    def run(config: Any) -> Any:
+        single = copy(tuner)
+        single.configs, tuner.best_config = [config], config
+        launched = _BY_TIMING(single, *args, **kwargs)
+        watching.note_configuration(tuner.base_fn.__name__, spelt(config.all_kwargs()))
+        return launched
+
+    for config in firsts:
+        try:
+            return run(config)
+        except NEVER_CHOSEN:
+            continue
+    return run(last)
+
+
+def spelt(configuration: dict[str, Any]) -> str:
+    usual = {"num_ctas": 1, "num_stages": 3}
+    return ", ".join(f"{k}={v}" for k, v in configuration.items() if usual.get(k, ...) != v)
+
+
+def compile_error(outer: Any, files: dict[Path, bytes]) -> CompileError:
+    """Triton's error as one line, at the innermost place that is in one of these files."""
+    place, cause = "", outer
+    while True:
+        place = (isinstance(cause, CompilationError) and _place(cause, files)) or place
+        if cause.__cause__ is None:
+            break
+        cause = cause.__cause__
+    said = getattr(cause, "error_message", None) or repr(cause)
+    heading = (outer.src or "").partition("(")[0].removeprefix("def ")
+    return CompileError("Triton", f"{place or heading}: {said}")
+
+
+def lacking(fmt: Format, error: CompileError) -> UnsupportedError:
+    cause = error.log.strip().splitlines()[-1]
+    return UnsupportedError(f"It compiles for float32 but not for {fmt.name}: {cause}")
+
+
+def _place(error: Any, files: dict[Path, bytes]) -> str:
+    """Triton counts lines from the function's first."""
+    heading = (error.src or "\0").partition("\n")[0].encode()
+    for path, text in files.items():
+        if heading in text:
+            line = text.count(b"\n", 0, text.index(heading)) + getattr(error.node, "lineno", 1)
+            return f"{path}:{line}"
+    return ""
