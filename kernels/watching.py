@@ -21,6 +21,7 @@ class LaunchLog:
     emulated: set[Approximation] | None = None  # if a subject's Python had a kernel emulated
     gpus: set[str] = field(default_factory=set)  # on which it has launched one
     configurations: dict[str, list[str]] = field(default_factory=dict)  # by autotuned kernel
+    triton_launches: int = 0  # that were emulated
 
 
 @dataclass

@@ -37,6 +37,7 @@ KINDS = {
     "cuda": _Kind("libraries.nvidia", "NVIDIA's math library", _NVRTC, takes=("flags",)),
     "torch": _Kind("libraries.pytorch", "PyTorch's own operators", _TORCH),
     "torch.compile": _Kind("libraries.pytorch", "the same, compiled by Inductor", _TORCH),
+    "torch.compile.cuda": _Kind("libraries.pytorch", "Inductor's Triton code for a GPU", _TORCH),
     "cupy": _Kind("libraries.cupy", "CuPy's functions", _CUPY),
     "jax": _Kind("libraries.jax", "JAX's own functions", _JAX),
     "numpy": _Kind("libraries.numpy", "NumPy's own functions"),

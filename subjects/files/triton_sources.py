@@ -35,6 +35,10 @@ class Sources(NamedTuple):
         texts = (text for texts in (self.own.values(), map(_read, self.packages)) for text in texts)
         return self.names_triton or any(b"triton" in t and _IMPORT.search(t) for t in texts)
 
+    @property
+    def may_use_torch(self) -> bool:
+        return bool(self.packages) or any(b"torch" in text for text in self.own.values())
+
     def cache_folder(self) -> Path:
         """Where Triton is to keep what it compiles from these very files.
 

@@ -20,11 +20,29 @@ from ulpwatch.kernels.fidelity import Approximation
 from ulpwatch.kernels.ptx import parser
 from ulpwatch.reference.errors import LaunchError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS
-from ulpwatch.subjects.languages.triton_h100 import PROPERTIES
 
 TYPES = dict(zip(FORMATS, ("fp8e4nv", "fp8e5", "fp16", "bf16", "fp32", "fp64"), strict=True))
 """Triton's name for each format."""
 ARCHITECTURE = int(toolkit.ARCHITECTURE.removeprefix("sm_"))
+PROPERTIES = SimpleNamespace(
+    name="NVIDIA H100 80GB HBM3",
+    gcnArchName="NVIDIA H100 80GB HBM3",
+    major=9,
+    minor=0,
+    total_memory=79 * 2**30,
+    multi_processor_count=132,
+    max_threads_per_multi_processor=2048,
+    max_threads_per_block=1024,
+    regs_per_multiprocessor=65536,
+    shared_memory_per_block=48 * 1024,
+    shared_memory_per_block_optin=227 * 1024,
+    shared_memory_per_multiprocessor=228 * 1024,
+    L2_cache_size=50 * 2**20,
+    warp_size=32,
+    is_integrated=0,
+    is_multi_gpu_board=0,
+)
+"""An H100's, under torch's names."""
 _FORMATS = {kind: FORMATS[name] for name, kind in TYPES.items()}
 _ALIGNMENT = 64  # of torch's CPU tensors. One that has it stands for an allocation on a GPU.
 _TIMED = Approximation("a choice by timing", "only the first candidate was run", 0.0)
@@ -71,6 +89,8 @@ class _Launcher:
         """The arguments follow a stream, a handle, two kinds of metadata and two hooks."""
         (kernel, count), made = self._kernel, self._metadata
         watching.note_emulated(kernel.approximations)
+        if log := watching.current():
+            log.triton_launches += 1
         listed = zip(self._source.signature.items(), rest[6:], strict=True)
         given = [each for (name, kind), value in listed for each in _arguments(name, kind, value)]
         given += [0] * (count - len(given))

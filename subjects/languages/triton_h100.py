@@ -7,31 +7,15 @@ in them tries to start CUDA, or remembers a GPU afterwards.
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from types import FrameType, ModuleType, SimpleNamespace
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ulpwatch.subjects.languages.triton_driver import PROPERTIES
+
 DEVICE = torch.device("cuda", 0)
-PROPERTIES = SimpleNamespace(
-    name="NVIDIA H100 80GB HBM3",
-    gcnArchName="NVIDIA H100 80GB HBM3",
-    major=9,
-    minor=0,
-    total_memory=79 * 2**30,
-    multi_processor_count=132,
-    max_threads_per_multi_processor=2048,
-    max_threads_per_block=1024,
-    regs_per_multiprocessor=65536,
-    shared_memory_per_block=48 * 1024,
-    shared_memory_per_block_optin=227 * 1024,
-    shared_memory_per_multiprocessor=228 * 1024,
-    L2_cache_size=50 * 2**20,
-    warp_size=32,
-    is_integrated=0,
-    is_multi_gpu_board=0,
-)
 
 
 def _always(answer: object) -> Callable[..., Any]:
@@ -85,7 +69,7 @@ _ANSWERS: dict[str, dict[str, Any]] = {
 _OF_TENSORS: dict[Any, object] = {
     torch.Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     torch.Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
-    torch.Tensor.device.__get__: DEVICE,  # type: ignore[attr-defined]
+    torch.Tensor.device.__get__: DEVICE,
     torch.Tensor.get_device: 0,
 }
 

@@ -14,11 +14,11 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from ulpwatch.kernels import watching
-from ulpwatch.reference.errors import CompileError, UnsupportedError
+from ulpwatch.reference.errors import CompileError, UlpwatchError, UnsupportedError
 from ulpwatch.reference.formats import Format
-from ulpwatch.subjects.languages import triton_driver, triton_h100
+from ulpwatch.subjects.languages import triton_driver
 
-NEVER_CHOSEN = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+_NEVER_CHOSEN = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """Triton's autotuner passes over a configuration that fails in one of these ways."""
 _BY_TIMING = Autotuner.run
 _CACHE = "TRITON_CACHE_DIR"
@@ -28,6 +28,7 @@ _CACHE = "TRITON_CACHE_DIR"
 class Session:
     cache_folder: Path
     emulated: bool
+    uses_torch: bool = True  # which takes seconds to import
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -39,6 +40,9 @@ class Session:
             os.environ[_CACHE], Autotuner.run = str(self.cache_folder), _in_turn
             if self.emulated:
                 triton_driver.install()
+            if self.emulated and self.uses_torch:
+                from ulpwatch.subjects.languages import triton_h100
+
                 stack.enter_context(triton_h100.answering())
             yield
 
@@ -54,15 +58,19 @@ def _in_turn(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         single = copy(tuner)
         single.configs, tuner.best_config = [config], config
         launched = _BY_TIMING(single, *args, **kwargs)
-        watching.note_configuration(tuner.base_fn.__name__, spelt(config.all_kwargs()))
+        note_configuration(tuner.base_fn.__name__, config.all_kwargs())
         return launched
 
     for config in firsts:
         try:
             return run(config)
-        except NEVER_CHOSEN:
+        except _NEVER_CHOSEN:
             continue
     return run(last)
+
+
+def note_configuration(kernel: str, configuration: dict[str, Any]) -> None:
+    watching.note_configuration(kernel, spelt(configuration))
 
 
 def spelt(configuration: dict[str, Any]) -> str:
@@ -81,6 +89,14 @@ def compile_error(outer: Any, files: dict[Path, bytes]) -> CompileError:
     said = getattr(cause, "error_message", None) or repr(cause)
     heading = (outer.src or "").partition("(")[0].removeprefix("def ")
     return CompileError("Triton", f"{place or heading}: {said}")
+
+
+def is_never_chosen(error: Exception) -> bool:
+    """Whether an error of ours comes from one for which Triton would drop the configuration."""
+    cause: BaseException | None = error
+    while isinstance(cause, UlpwatchError):
+        cause = cause.__context__
+    return isinstance(cause, _NEVER_CHOSEN)
 
 
 def lacking(fmt: Format, error: CompileError) -> UnsupportedError:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torch.nn import functional
 from torch.utils import dlpack
 
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.errors import NotInstalledError, SubjectError, UnsupportedError
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects import cpus
@@ -97,7 +98,9 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     if spec.built_in:
         operator, notes = TORCH.express(function, fmt)
         plain = _kernel(operator, gpu, function, fmt, *notes)
-        return _compiled(plain, function, fmt) if spec.kind == "torch.compile" else plain
+        if spec.kind == "torch.compile.cuda" and gpu is None:
+            return _compiled_for_a_gpu(plain, function, fmt)
+        return plain if spec.kind == "torch" else _compiled(plain, function, fmt)
     roles, failure = partial(_as_it_is_and_differentiated, spec, gpu, function), None
     if (sources := triton_sources.of(spec)).import_triton:
         from ulpwatch.subjects.libraries import triton_wrappers  # it imports Triton
@@ -152,19 +155,28 @@ def _as_it_is_and_differentiated(
     return _kernel(operator, gpu, function, fmt), differentiated
 
 
-def _compiled(plain: Kernel, function: Function, fmt: Format) -> Kernel:
+def _compiled(plain: Kernel, function: Function, fmt: Format, backend: Any = "inductor") -> Kernel:
     """One graph for every length. Without a reset, torch would fall back to eager at its limit."""
     zeros = [fmt.narrow(np.zeros(2**16)) for _ in function.arguments]
     plain.from_host(*zeros)  # says plainly if torch lacks the dtype
     torch.compiler.reset()
 
     def compile_(operator: ArrayFunction) -> Any:
-        return torch.compile(lambda *x: operator(*x), fullgraph=True, dynamic=True)
+        return torch.compile(lambda *x: operator(*x), fullgraph=True, dynamic=True, backend=backend)
 
     graph, _ = TORCH.express(function, fmt, compile_)
     compiled = Kernel(partial(_run, graph, fmt), plain.runtime, plain.memory, shortest=2)
     compiled.from_host(*zeros)
     return compiled
+
+
+def _compiled_for_a_gpu(plain: Kernel, function: Function, fmt: Format) -> Kernel:
+    if find_spec("triton") is None:
+        raise NotInstalledError("triton is not installed. Run: pip install triton")
+    from ulpwatch.subjects.libraries import inductor, triton_wrappers
+
+    compiled = _compiled(plain, function, fmt, inductor.backend)
+    return triton_wrappers.with_triton(compiled, emulated=True)
 
 
 def describe() -> str:

@@ -30,9 +30,8 @@ class Watched(TorchDispatchMode):
     """
 
     def __init__(self, blank: float, emulated: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._blank, self._emulated = torch.tensor(blank, dtype=torch.float64), emulated
-        self.approximations: set[Approximation] = set()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -47,7 +46,7 @@ class Watched(TorchDispatchMode):
         if floats and name in _UNSET_NAMES:
             result.fill_(self._blank.to(result.dtype))
         elif floats and self._emulated and not (func.is_view or name in _EXACT_NAMES):
-            self.approximations.add(Approximation(f"{func.namespace}.{name}", _BOUND, 0.0))
+            watching.note_emulated([Approximation(f"{func.namespace}.{name}", _BOUND, 0.0)])
         return result
 
     def _custom(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -55,7 +54,3 @@ class Watched(TorchDispatchMode):
         key = _KEYS.CUDA if func.has_kernel_for_dispatch_key(_KEYS.CUDA) else _KEYS.CPU
         with self:
             return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
-
-    def note(self) -> None:
-        if self._emulated:
-            watching.note_emulated([*self.approximations])

@@ -57,32 +57,26 @@ def load(
     return None, failure
 
 
-def watched(kernel: Kernel, session: Session, sources: Sources | None = None) -> Kernel:
-    """The kernel, with each call made in the session."""
-
-    def run(placement: Placement, *inputs: Any) -> Any:
-        operators = Watched(placement.blank, session.emulated)
-        try:
-            with session.entered(), operators:
-                y = kernel.run(*inputs)
-        except CompilationError as error:
-            raise triton_session.compile_error(error, sources.own if sources else {}) from None
-        operators.note()
-        return y
-
+def with_triton(kernel: Kernel, emulated: bool) -> Kernel:
+    """The kernel, described as one whose work is done by Triton kernels."""
     used = kernel.runtime.versions | {"triton": triton.__version__}
     runtime = replace(kernel.runtime, versions=used)
-    if session.emulated:
+    if emulated:
         used |= versions("llvmlite") | {"ptxas": triton_driver.assembler().version}
         runtime = RuntimeInfo(notes=runtime.notes, versions=used).emulating(())
-    return replace(
-        kernel,
-        run=partial(run, Placement()),
-        placed=lambda placement: partial(run, placement),
-        runtime=runtime,
-        shortest=2,
-        autotuned=True,
-    )
+    return replace(kernel, runtime=runtime, shortest=2, autotuned=True)
+
+
+def _in_session(kernel: Kernel, session: Session, sources: Sources) -> Kernel:
+    def run(placement: Placement, *inputs: Any) -> Any:
+        try:
+            with session.entered(), Watched(placement.blank, session.emulated):
+                return kernel.run(*inputs)
+        except CompilationError as error:
+            raise triton_session.compile_error(error, sources.own) from None
+
+    described = with_triton(kernel, session.emulated)
+    return replace(described, run=partial(run, Placement()), placed=lambda how: partial(run, how))
 
 
 class _Trial:
@@ -95,12 +89,12 @@ class _Trial:
 
     @property
     def launches(self) -> bool:
-        return bool(self._launched or self._log.emulated)
+        return bool(self._launched or self._log.triton_launches)
 
     def run(self, fmt: Format) -> Kernel:
         with self._session.entered():
             plain = self._roles(fmt)
-        both = [watched(each, self._session, self._sources) for each in plain]
+        both = [_in_session(each, self._session, self._sources) for each in plain]
         declared = Layout.declared(self._spec, self._function)
 
         def called_with(layout: Layout) -> Kernel:
