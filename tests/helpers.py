@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,14 +74,17 @@ def judged(function, fmt, chunks, subject):
     return bins
 
 
-def audited(subject, function, dtype, out_dtype=None, **options):
-    """A case's result, with its steps taken in this process. It saves starting a worker."""
+def audited(subject, function, dtype, out_dtype=None, declared=None, **options):
+    """A case's result, with its steps taken in this process. It saves starting a worker.
+
+    `declared` has fields for its Spec.
+    """
     spec = (
         registry.of_callable(subject, None, "cpu")
         if callable(subject)
         else registry.parse(subject, "cpu")
     )
-    fmt = formats.lookup(dtype)
+    spec, fmt = replace(spec, **declared or {}), formats.lookup(dtype)
     function = custom.lookup(function).writing(formats.optional(out_dtype), fmt)
     run = CaseRun(Case(spec, function, fmt, **options))
     with tempfile.TemporaryDirectory() as folder:

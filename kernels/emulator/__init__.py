@@ -28,6 +28,7 @@ from ulpwatch.reference.errors import OutOfBoundsError
 
 _REPEATED_BYTES = 2**26  # of buffers, after which it pays to compile a kernel a second time
 _MOST_REMEMBERED = 64
+_LONG = 800  # instructions. Optimising takes 2 s for so many, and a minute for ten times as many.
 
 _CONVERGENCE = Approximation("activemask.b32", "a GPU's lanes need not be together", 0.0)
 
@@ -40,13 +41,19 @@ class Emulated:
         assembler: Assembler = Assembler(),  # noqa: B008 (it is immutable)
         variables: DeviceVariables | None = None,
         interleaved: bool = False,
+        one_of_many: bool = False,
     ) -> None:
-        """Kernels that are given the same `variables` share the module's device memory."""
+        """Kernels that are given the same `variables` share the module's device memory.
+
+        If it is `one_of_many` builds of a kernel, and long, it is not worth optimising.
+        """
         self._module = parser.parse(text)
         routines, doubts = fusion.as_assembled(self._module, entry, assembler)
         self._analysis = analysis = Analysis(self._module, routines, interleaved)
         self._variables = variables or DeviceVariables(self._module)
-        twin = partial(Emulated, text, entry, assembler, self._variables, interleaved=True)
+        twin = partial(Emulated, text, entry, assembler, self._variables, True, one_of_many)
+        length = sum(len(each.instructions) for each in routines.values())
+        self._quick = one_of_many and length > _LONG
         self._interleaved = None if interleaved else cache(twin)
         self.approximations = [*approximate.estimated(analysis.opcodes), *doubts]
         self.approximations += (
@@ -65,7 +72,8 @@ class Emulated:
     def _compiled(self, checked: bool) -> list[Any]:
         key, analysis = disk.digest(self._key, str(checked)), self._analysis
         wide = not checked and analysis.suits_simd
-        engine = compiling.load(key, lambda: lowering.lower(self._module, analysis, checked), wide)
+        lower = partial(lowering.lower, self._module, analysis, checked)
+        engine = compiling.load(key, lower, wide, self._quick)
         self._engines.append(engine)
         names = ("begin_block", "resume") if analysis.cooperative else ("launch",)
         return [layout.FUNCTION(engine.get_function_address(name)) for name in names]

@@ -44,7 +44,7 @@ class Sources(NamedTuple):
 
         Its own keys miss some edits, such as to a constant that a kernel reads as `module.NAME`.
         """
-        own = (f"{path} {content!r}" for path, content in sorted(self.own.items()))
+        own = (f"{path.name} {content!r}" for path, content in sorted(self.own.items()))
         stats = ((path, path.stat()) for path in self.packages if path not in self.own)
         others = (f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in stats)
         return cache.directory() / "triton" / cache.digest(*own, *others)

@@ -79,7 +79,8 @@ class _Launcher:
                 f"{made.name} uses clusters or tensor descriptors, which the emulator lacks."
             )
         count = len(parser.parse(self._ptx).routines[made.name]().parameters)
-        return Emulated(self._ptx, made.name, assembler(made.enable_fp_fusion)), count
+        ptxas = assembler(made.enable_fp_fusion)
+        return Emulated(self._ptx, made.name, ptxas, one_of_many=True), count
 
     @property
     def _types(self) -> str:
@@ -91,7 +92,10 @@ class _Launcher:
         watching.note_emulated(kernel.approximations)
         if log := watching.current():
             log.triton_launches += 1
-        listed = zip(self._source.signature.items(), rest[6:], strict=True)
+        types, values = self._source.signature, rest[6:]
+        if any(kind != "constexpr" for kind in [*types.values()][len(values) :]):
+            raise LaunchError(f"{made.name} takes {len(types)} arguments, and got {len(values)}.")
+        listed = zip(types.items(), values, strict=False)
         given = [each for (name, kind), value in listed for each in _arguments(name, kind, value)]
         given += [0] * (count - len(given))
         if x * y * z:
@@ -106,17 +110,25 @@ def _arguments(name: str, kind: Any, value: Any) -> Iterator[Argument]:
     elif kind in _FORMATS:
         yield _FORMATS[kind].narrow(_FORMATS[kind].round(np.array([float(value)]))).tobytes()
     elif kind.startswith("*") and hasattr(value, "data_ptr"):
-        yield _buffer(name, getattr(value, "base", value))  # `triton.reinterpret` wraps a tensor
+        yield _pointer(name, value)
     elif kind != "constexpr":
         yield int(value or 0)
 
 
-def _buffer(name: str, tensor: Any) -> Buffer:
-    """All of a tensor's storage, as a kernel may rightly reach past the view that it is given."""
-    if not tensor.is_cpu:
-        raise LaunchError(f"{name} is a {tensor.device.type} tensor, which a kernel cannot read.")
-    storage = tensor.untyped_storage()
-    start, offset = storage.data_ptr(), tensor.storage_offset() * tensor.itemsize
+def _pointer(name: str, value: Any) -> Argument:
+    """All of a tensor's storage, as a kernel may rightly reach past the view that it is given.
+
+    Triton takes any object that has a `data_ptr`. Without a storage, that is a bare address.
+    """
+    owners = (value, *getattr(value, "__dict__", {}).values())
+    owner = next((each for each in owners if hasattr(each, "untyped_storage")), None)
+    if owner is None:
+        return int(value.data_ptr())
+    storage = owner.untyped_storage()
+    if storage.device.type != "cpu":
+        raise LaunchError(f"{name} is a {storage.device.type} tensor, which a kernel cannot read.")
+    start = storage.data_ptr()
+    offset = value.data_ptr() - start
     return Buffer(start, storage.nbytes(), name, True, offset, start - start % _ALIGNMENT)
 
 

@@ -19,7 +19,7 @@ import triton
 from triton.compiler import CompilationError
 
 from ulpwatch.kernels import watching
-from ulpwatch.reference.errors import CompileError, MisalignedError
+from ulpwatch.reference.errors import CompileError, MisalignedError, UnconfirmedError
 from ulpwatch.reference.formats import FORMATS, Format, widen
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.base import Kernel, Placement, RuntimeInfo, Spec, versions
@@ -35,6 +35,7 @@ Roles = Callable[[Format], tuple[Kernel, Kernel]]
 _COLUMNS = (1024, 64, 4096)  # each is tried if the wrapper refuses those before it
 _POINTS = np.arange(1, 8) / 8
 _TRIED, _MOST_TRIED = 3 * 1024, 2**18  # elements
+_MANY_CONFIGURATIONS = 8
 
 
 def load(
@@ -50,11 +51,20 @@ def load(
     except Exception as error:
         if trial.launches:
             raise trial.explained(error, fmt) from None
-        failure = error
+        failure = _with_advice(error)
     for name in {*sys.modules} - before:  # they may remember the answers of a GPU
         if Path(vars(sys.modules[name]).get("__file__") or "") in sources.own:
             del sys.modules[name]
     return None, failure
+
+
+def _with_advice(error: Exception) -> Exception:
+    if isinstance(error, TypeError) and "positional argument" in str(error):
+        return UnconfirmedError(
+            f"It does not take a tensor for each input: {error}. Say what it takes with "
+            "--signature, such as 'x|x2' for one matrix in halves, or x,1.5 for a number after x."
+        )
+    return error
 
 
 def with_triton(kernel: Kernel, emulated: bool) -> Kernel:
@@ -86,6 +96,7 @@ class _Trial:
         self._spec, self._function, self._sources = spec, function, sources
         self._session, self._roles = session, roles
         self._log, self._launched, self._compiled = watching.LaunchLog(), 0, set[str]()
+        self._tuning = watching.Tuning()
 
     @property
     def launches(self) -> bool:
@@ -109,7 +120,8 @@ class _Trial:
                 known = len(self._compiled)
                 self._is_whole(kernel, fmt, _TRIED + 16 * layout.multiple)
                 kernel = replace(kernel, compiles_each_length=len(self._compiled) > known)
-        return self._described(kernel, layout, declared)
+        kernel = self._described(kernel, layout, declared)
+        return _probed_less(kernel) if self._tuning.count > _MANY_CONFIGURATIONS else kernel
 
     @contextmanager
     def _counting(self) -> Iterator[None]:
@@ -122,7 +134,8 @@ class _Trial:
             self._compiled.add(getattr(compiled, "hash", ""))
             return compiled
 
-        with mock.patch.object(triton.JITFunction, "run", counted), watching.logging_to(self._log):
+        counting = mock.patch.object(triton.JITFunction, "run", counted)
+        with counting, watching.logging_to(self._log), watching.tuned_by(self._tuning):
             yield
 
     def _layout(
@@ -185,6 +198,14 @@ class _Trial:
                 self.run(FORMATS["float32"])
                 return triton_session.lacking(fmt, error)
         return error
+
+
+def _probed_less(kernel: Kernel) -> Kernel:
+    """Each width and each alignment would have every configuration compiled anew."""
+    widths = kernel.widths[-2:-1]  # the odd one
+    shapes = f", and no other width than {widths[0]:,}" if widths else ""
+    note = f"It has so many configurations that the probes tried no misaligned array{shapes}."
+    return replace(kernel, widths=widths, offsets=False, runtime=kernel.runtime.with_notes(note))
 
 
 def _version_of_package(spec: Spec) -> dict[str, str]:
