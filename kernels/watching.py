@@ -1,6 +1,6 @@
 """How an audit steers and observes launches, even those that a subject's own Python makes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -35,6 +35,8 @@ class Tuning:
 _LOG = ContextVar[LaunchLog | None]("log", default=None)
 _ORDER = ContextVar[ThreadOrder]("order", default="usual")
 _TUNING = ContextVar[Tuning | None]("tuning", default=None)
+_CLOCK = ContextVar[Callable[[float], None]]("clock", default=lambda _: None)
+_LONGEST_BUILD = 600.0  # seconds
 
 
 @contextmanager
@@ -93,3 +95,19 @@ def in_turn(configurations: Sequence[Setting]) -> list[Setting]:
 def note_configuration(kernel: str, configuration: str) -> None:
     if (log := current()) and configuration not in log.configurations.setdefault(kernel, []):
         log.configurations[kernel].append(configuration)
+
+
+def timed_by(restart: Callable[[float], None]) -> AbstractContextManager[None]:
+    """`restart` starts a call's timeout again, after so many more seconds."""
+    return _set(_CLOCK, restart)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """A kernel that is compiled in the middle of a call is not taken for one that hangs."""
+    _CLOCK.get()(_LONGEST_BUILD)
+    try:
+        with timed_by(lambda _: None):
+            yield
+    finally:
+        _CLOCK.get()(0.0)

@@ -51,10 +51,14 @@ class _Supervisor:
         self.log = watching.LaunchLog()
 
     def call(self, code: Callable[..., T], *arguments: Any, grace: float = 0.0) -> T:
-        HEARTBEAT.pack_into(self._heartbeat, 0, time.monotonic() + grace, os.getpid())
+        def restart(delay: float) -> None:
+            HEARTBEAT.pack_into(self._heartbeat, 0, time.monotonic() + grace + delay, os.getpid())
+
+        restart(0.0)
         self._libm.fesetenv(self._theirs)
+        logging = watching.logging_to(watching.current() or self.log)
         try:
-            with np.errstate(all="ignore"), watching.logging_to(watching.current() or self.log):
+            with np.errstate(all="ignore"), logging, watching.timed_by(restart):
                 return code(*arguments)
         except (SubjectError, UnsupportedError):
             raise
@@ -129,8 +133,8 @@ def call(kernel: Kernel, inputs: list[HostArray], grace: float = 0.0) -> HostArr
     while tuning.number < tuning.count:
         for x, was in zip(inputs, before, strict=True):
             x[...] = was  # it may work in place
-        with watching.tuned_by(tuning):  # a new shape or configuration is compiled in the call
-            outputs.append(_call_once(kernel, inputs, grace + LOADING_GRACE).copy())
+        with watching.tuned_by(tuning):
+            outputs.append(_call_once(kernel, inputs, grace).copy())
         tuning.number += 1
     if len(outputs) == 1:
         return outputs[0]

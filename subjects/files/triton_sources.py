@@ -18,6 +18,7 @@ _IMPORT = re.compile(
     rb"^[ \t]*(?:from[ \t]+triton\b|(?:from[ \t]+\S+[ \t]+)?import[ \t][\w \t,.]*\btriton\b)",
     re.MULTILINE,
 )
+_KERNEL = re.compile(rb"triton\.jit\b|from triton\S* import [\w, ]*\bjit\b")
 _NEVER_READ = {*sys.stdlib_module_names, "torch", "triton", "numpy", "cloudpickle", "ulpwatch"}
 
 
@@ -32,8 +33,9 @@ class Sources(NamedTuple):
     def import_triton(self) -> bool:
         if find_spec("triton") is None:
             return False
-        texts = (text for texts in (self.own.values(), map(_read, self.packages)) for text in texts)
-        return self.names_triton or any(b"triton" in t and _IMPORT.search(t) for t in texts)
+        if self.names_triton or any(map(_IMPORT.search, self.own.values())):
+            return True
+        return any(b"triton" in text and _KERNEL.search(text) for text in map(_read, self.packages))
 
     @property
     def may_use_torch(self) -> bool:

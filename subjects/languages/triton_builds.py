@@ -56,6 +56,7 @@ class Builder:
         index = self.spec.gpu(gpu.count)
         return triton_driver.ARCHITECTURE if index is None else int(gpu.architecture_of(index)[3:])
 
+    @watching.compiling()
     def compiled(self, kernel: Any, types: dict[str, Any], fixed: dict[str, Any]) -> Any:
         """`fixed` has the constants and the options."""
         options = {name: value for name, value in fixed.items() if name in OPTIONS}
@@ -70,6 +71,7 @@ class Builder:
         except CompilationError as error:
             raise triton_session.compile_error(error, self.files) from None
 
+    @watching.compiling()
     def routine(
         self, built: Any, parameters: Sequence[Parameter]
     ) -> tuple[CompiledRoutine, RuntimeInfo]:

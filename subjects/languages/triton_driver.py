@@ -71,6 +71,7 @@ class _Launcher:
         self._ptx = Path(path).read_text(encoding="utf-8")
 
     @cached_property
+    @watching.compiling()
     def _kernel(self) -> tuple[Emulated, int]:
         """With the number of its parameters. Triton adds some for scratch memory."""
         made = self._metadata
@@ -93,9 +94,9 @@ class _Launcher:
         if log := watching.current():
             log.triton_launches += 1
         types, values = self._source.signature, rest[6:]
-        if any(kind != "constexpr" for kind in [*types.values()][len(values) :]):
+        if len(values) != len(types):
             raise LaunchError(f"{made.name} takes {len(types)} arguments, and got {len(values)}.")
-        listed = zip(types.items(), values, strict=False)
+        listed = zip(types.items(), values, strict=True)
         given = [each for (name, kind), value in listed for each in _arguments(name, kind, value)]
         given += [0] * (count - len(given))
         if x * y * z:

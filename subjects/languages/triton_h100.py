@@ -91,7 +91,7 @@ def _on_cpu(device: Any) -> Any:
     return "cpu" if is_named or type(device) is int else device
 
 
-class _CudaTensors(TorchFunctionMode):
+class CudaTensors(TorchFunctionMode):
     """A CPU tensor says that it is on the GPU, and one that is asked for there is made here."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -117,7 +117,7 @@ def answering() -> Iterator[None]:
     try:
         for module in modules:
             module.__class__ = _Answering
-        with _CudaTensors():
+        with CudaTensors():
             yield
     finally:
         for module, kind in modules.items():

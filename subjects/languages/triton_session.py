@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from triton import compiler
 from triton.compiler import CompilationError
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
@@ -21,6 +22,7 @@ from ulpwatch.subjects.languages import triton_driver
 _NEVER_CHOSEN = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """Triton's autotuner passes over a configuration that fails in one of these ways."""
 _BY_TIMING = Autotuner.run
+_COMPILE = watching.compiling()(compiler.compile)
 _CACHE = "TRITON_CACHE_DIR"
 
 
@@ -37,7 +39,9 @@ class Session:
             stack.callback(os.environ.update, {} if before is None else {_CACHE: before})
             stack.callback(os.environ.pop, _CACHE, None)
             stack.callback(setattr, Autotuner, "run", Autotuner.run)
+            stack.callback(setattr, compiler, "compile", compiler.compile)
             os.environ[_CACHE], Autotuner.run = str(self.cache_folder), _in_turn
+            compiler.compile = _COMPILE
             if self.emulated:
                 triton_driver.install()
             if self.emulated and self.uses_torch:

@@ -18,9 +18,9 @@ import torch
 from torch._dynamo.device_interface import CudaInterface
 from torch._functorch import config as autograd_config
 from torch._inductor import async_compile, codecache, compile_fx, config
+from torch._inductor.fx_passes.joint_graph import UniformValueConstantFolder
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime import triton_helpers
-from torch.autograd.graph import get_gradient_edge
 from torch.utils import _triton
 
 from ulpwatch.kernels import watching
@@ -29,6 +29,7 @@ from ulpwatch.subjects.languages import triton_driver, triton_h100, triton_sessi
 from ulpwatch.subjects.libraries.torch_operators import Watched
 
 _GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # by device type: the CPU's, then CUDA's
+_FOLD: Any = UniformValueConstantFolder.run
 _ASKED = ("current_device", "get_device_properties", "is_bf16_supported")
 # None of these changes the code. Inductor's caches and its own launcher need a real device.
 _SETTINGS = {
@@ -44,6 +45,7 @@ def _session() -> triton_session.Session:
     return triton_session.Session(cache.directory() / "triton" / "inductor", emulated=True)
 
 
+@watching.compiling()
 def backend(graph: Any, _: Sequence[Any]) -> Any:
     """Inductor, given CUDA tensors in place of the CPU tensors that Dynamo saw."""
     traced = [node.meta["example_value"] for node in graph.graph.find_nodes(op="placeholder")]
@@ -66,6 +68,7 @@ def _as_if_on_a_gpu() -> Iterator[None]:
         *((CudaInterface, n, staticmethod(answers[n])) for n in (*_ASKED, "is_available")),
         (CudaInterface.Worker, "get_device_properties", answers["get_device_properties"]),
         (torch.autograd, "_engine_run_backward", backward_without_streams),
+        (UniformValueConstantFolder, "run", _fold_on_the_cpu),
         (GraphLowering, "compile_to_module", _module),
     ]
     triton_driver.install()
@@ -82,6 +85,12 @@ def _as_if_on_a_gpu() -> Iterator[None]:
         _triton.has_triton.cache_clear()
         stack.callback(_triton.has_triton.cache_clear)
         yield
+
+
+def _fold_on_the_cpu(folder: Any) -> Any:
+    """Inductor finds the value of a constant tensor by making one element of it."""
+    with triton_h100.CudaTensors():
+        return _FOLD(folder)
 
 
 def backward_without_streams(
@@ -108,8 +117,8 @@ def backward_without_streams(
             gradients = found if isinstance(found, tuple) else (found,)
             for (earlier, number), gradient in zip(node.next_functions, gradients, strict=True):
                 add(earlier, number, gradient)
-    edges = map(get_gradient_edge, inputs)
-    return tuple(sums.get(edge.node, {}).get(edge.output_nr) for edge in edges)
+    leaves = {id(getattr(node, "variable", None)): node for node in sums}
+    return tuple(sums.get(x.grad_fn or leaves.get(id(x)), {}).get(x.output_nr) for x in inputs)
 
 
 def _module(graph: Any) -> Any:

@@ -48,7 +48,9 @@ def tuned(x, y, n, BLOCK: tl.constexpr, WHOLE: tl.constexpr, FAULT: tl.constexpr
 
 def test_a_float_scalar_is_no_pointer(load, worst):
     assert worst("triton:a.py:clamped", TEXT, "hardtanh", signature="x,y,n,-1,1") == 0
-    assert worst("triton:a.py:clamped", function="hardtanh", flags=["-Dlow=-1.0", "-Dhigh=1.0"]) == 0
+    assert (
+        worst("triton:a.py:clamped", function="hardtanh", flags=["-Dlow=-1.0", "-Dhigh=1.0"]) == 0
+    )
     with pytest.raises(UnconfirmedError, match="integer, float32, float32"):
         load("triton:a.py:clamped", function="hardtanh")
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.helpers import audited
+from ulpwatch.reference.errors import SubjectError
 
 TEXT = """
 import numpy as np
@@ -82,4 +83,5 @@ def test_the_probes_try_other_widths(audit):
     ("signature", "said"), [("x,x", "does not fit relu_mul"), ("x,x2,y", "cannot hold y")]
 )
 def test_a_signature_that_does_not_fit_is_refused(audit, signature, said):
-    assert said in audit("python", "turned", "reglu", signature=signature).reason
+    with pytest.raises(SubjectError, match=said):
+        audit("python", "turned", "reglu", signature=signature)

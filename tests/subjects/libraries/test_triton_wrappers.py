@@ -9,6 +9,7 @@ import torch
 
 from tests.helpers import audited, cli
 from ulpwatch.engine.execution import worker
+from ulpwatch.reference.errors import CompileError, UnconfirmedError, UnsupportedError
 
 HEAD = """
 import torch, triton, triton.language as tl
@@ -142,7 +143,9 @@ def test_arithmetic_by_torch_makes_it_an_estimate(audit):
     result = audit(ROWS, ("return y.view(x.shape)", "return y.view(x.shape) * 1.0"))
     assert result.fidelity == "modelled"
     assert [each.instruction for each in result.approximations] == ["aten.mul"]
-    assert audit(ROWS, ("return y.view", "return y.float().clone().half().view")).fidelity == "exact"
+    assert (
+        audit(ROWS, ("return y.view", "return y.float().clone().half().view")).fidelity == "exact"
+    )
 
 
 ASKING = """
@@ -214,15 +217,34 @@ assert "triton" not in sys.modules"""
 
 
 def test_what_is_wrong_is_said(audit):
-    assert "a.py:9: AttributeError" in audit(ROWS, ("libdevice.tanh", "tl.nothing")).reason
-    assert "'x|x2'" in audit(ROWS, function="swiglu").reason
-    narrow = audit(ROWS, (".to(tl.float32)", ""), ("v * scale", "v"))
-    assert (narrow.status, "not for float16" in narrow.reason) == ("unsupported", True)
+    with pytest.raises(CompileError, match=r"a.py:9: AttributeError"):
+        audit(ROWS, ("libdevice.tanh", "tl.nothing"))
+    with pytest.raises(UnconfirmedError, match=r"'x\|x2'"):
+        audit(ROWS, function="swiglu")
+    with pytest.raises(UnsupportedError, match="not for float16"):
+        audit(ROWS, (".to(tl.float32)", ""), ("v * scale", "v"))
 
 
 def test_a_wrapper_that_fails_as_on_a_gpu_is_not_passed_off_as_audited(audit):
     text = f"{HEAD}def f(x):\n    return x.missing if x.is_cuda else x.tanh()"
     assert "No Triton kernel of it was audited" in audit(text, range="1:2").notes[0]
+
+
+@pytest.mark.slow
+def test_compiling_is_not_taken_for_hanging(tmp_path):
+    """A hook that Triton calls while it compiles makes one of the probes' widths slow."""
+    slow = """
+import time
+def pause(src, **_):
+    time.sleep(4 * (96 in src.constants.values()))
+triton.knobs.compilation.listener = pause
+"""
+    (tmp_path / "a.py").write_text(ROWS + slow)
+    options = ("-f", "tanh", "-d", "f16", "--timeout", 2, "--json")
+    (result,) = json.loads(cli("audit", "torch:a.py:f@cpu", *options, cwd=tmp_path).stdout)[
+        "results"
+    ]
+    assert {probe["verdict"] for probe in result["probes"]} == {"same", "skipped"}
 
 
 @pytest.mark.slow
