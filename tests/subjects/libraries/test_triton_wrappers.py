@@ -64,6 +64,7 @@ def kinds(result):
     return {finding.kind for finding in result.findings}
 
 
+@pytest.mark.slow
 def test_a_sound_wrapper_is_exact_and_passes_the_probes(audit):
     result = audit(ROWS, probe=True)
     assert (result.fidelity, kinds(result)) == ("exact", set())
@@ -82,6 +83,7 @@ def test_a_sound_wrapper_is_exact_and_passes_the_probes(audit):
     ],
     ids=["row 0", "no mask", "narrow block"],
 )
+@pytest.mark.slow
 def test_a_fault_in_its_indexing_is_found(audit, change, kind):
     assert kind in kinds(audit(ROWS, change, probe=True, range="1:2"))
 
@@ -94,6 +96,7 @@ def test_a_fault_in_its_indexing_is_found(audit, change, kind):
         ("assert x.shape[-1] % 64 == 0", "1,024 columns"),
     ],
 )
+@pytest.mark.slow
 def test_a_shape_that_it_refuses_is_not_its_fault(audit, demand, note):
     result = audit(ROWS, ("def f(x):", f"def f(x):\n    {demand}"), probe=True, range="1:2")
     assert (kinds(result), result.max_ulp < 0.51) == (set(), True)
@@ -183,6 +186,7 @@ def slope(x, dy):
 """
 
 
+@pytest.mark.slow
 def test_questions_about_the_gpu_are_answered_forward_and_backward(audit):
     for function in ("tanh", "tanh_backward"):
         result = audit(ROWS + ASKING, name="Tanh", function=function, range="0.5:2", probe=True)
