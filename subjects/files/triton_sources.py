@@ -22,7 +22,7 @@ _KERNEL = re.compile(rb"triton\.jit\b|from triton\S* import [\w, ]*\bjit\b")
 _NEVER_READ = {*sys.stdlib_module_names, "torch", "triton", "numpy", "cloudpickle", "ulpwatch"}
 
 
-class Sources(NamedTuple):
+class PythonSources(NamedTuple):
     """The subject's own files, and those of the packages that it imports."""
 
     own: dict[Path, bytes]
@@ -52,7 +52,7 @@ class Sources(NamedTuple):
         return cache.directory() / "triton" / cache.digest(*own, *others)
 
 
-def of(spec: Spec) -> Sources:
+def of(spec: Spec) -> PythonSources:
     own: dict[Path, bytes] = {}
     with suppress(SubjectError):  # loading it will say what is wrong
         own = bundles.of_subject(spec)
@@ -67,7 +67,7 @@ def of(spec: Spec) -> Sources:
             if path.with_suffix("").parts[-len(below) - 1 :] == (top, *below):
                 names += _imported(_read(path))
     packages = [path for name in sorted({*names}) for path in _files(name)]
-    return Sources(own, packages, bool(spec.pickled) and "triton" in names)
+    return PythonSources(own, packages, bool(spec.pickled) and "triton" in names)
 
 
 def _imported(text: bytes) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """How a user's callable is given its inputs: their order, constants beside them, and their shape.
 
-The engine deals in flat arrays of equal length. A `Layout` makes matrices of those, or pads them to
-a multiple, and makes a flat array of the result.
+The engine deals in flat arrays of equal length. A `CallLayout` makes matrices of those, or pads
+them to a multiple, and makes a flat array of the result.
 """
 
 import math
@@ -67,7 +67,7 @@ def _number(word: str, spec: Spec) -> float:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CallLayout:
     rank: int = 1  # of the arrays; at 3 the rows are split in two dimensions
     columns: int = 1024  # of a matrix, unless a probe asks for others
     halves: str = ""  # the word for the matrix that holds x and x2, if one does
@@ -96,7 +96,7 @@ class Layout:
 
     def applied(self, kernel: Kernel) -> Kernel:
         """The kernel on flat host arrays. One that takes them as they come is left as it is."""
-        if self == Layout() and not kernel.placed:
+        if self == CallLayout() and not kernel.placed:
             return kernel
         return replace(
             kernel,

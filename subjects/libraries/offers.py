@@ -17,7 +17,7 @@ from ulpwatch.reference.formats import Format, widen
 from ulpwatch.reference.forms import Function, Inputs
 from ulpwatch.subjects.abi import signatures
 from ulpwatch.subjects.base import ArrayFunction, Kernel, Spec
-from ulpwatch.subjects.libraries.layouts import Layout
+from ulpwatch.subjects.libraries.layouts import CallLayout
 
 Differentiator = Callable[[ArrayFunction, Sequence[Any], Any], Any]
 """From a forward pass, its inputs and the upstream gradient or None, to the gradient for x."""
@@ -140,10 +140,10 @@ def own_callable(
     fmt: Format,
     kernel: Kernel,
     differentiated: Kernel | None = None,
-    layout: Layout | None = None,
+    layout: CallLayout | None = None,
 ) -> Kernel:
     """A user's callable, differentiated if it is the forward pass of the gradient asked for."""
-    layout = layout or Layout.declared(spec, function)
+    layout = layout or CallLayout.declared(spec, function)
     kernel = replace(layout.applied(kernel), in_place=signatures.declares(spec, "xy"))
     if function.forward is None or differentiated is None:
         return kernel

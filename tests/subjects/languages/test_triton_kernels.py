@@ -7,7 +7,7 @@ from ulpwatch.reference import userfiles
 from ulpwatch.reference.errors import UnconfirmedError
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.files import bundles
-from ulpwatch.subjects.languages import triton_parameters
+from ulpwatch.subjects.languages.triton import usage
 
 TEXT = """
 import triton, triton.language as tl
@@ -57,7 +57,7 @@ def test_a_float_scalar_is_no_pointer(load, worst):
 
 def test_the_body_tells_what_each_parameter_is(tmp_path):
     (tmp_path / "a.py").write_text(TEXT)
-    uses = triton_parameters.uses(userfiles.execute(tmp_path / "a.py").by_rows)
+    uses = usage.uses(userfiles.execute(tmp_path / "a.py").by_rows)
     assert " ".join(uses.values()) == "output input integer integer integer float float integer"
 
 

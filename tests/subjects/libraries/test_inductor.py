@@ -25,7 +25,7 @@ def test_it_is_the_fused_gpu_code(function):
 
 @pytest.mark.parametrize("name", ["gelu_sigmoid", "tanhshrink", "softsign", "relu2", "ndtr"])
 def test_our_backward_pass_runs_the_operators_of_autograds_own(name):
-    from ulpwatch.subjects.libraries import inductor
+    from ulpwatch.subjects.libraries.pytorch import inductor
 
     offer = pytorch.OFFERS[name]
 

@@ -17,7 +17,7 @@ _PASSING_ON = ("make_block_ptr", "advance", "multiple_of", "max_contiguous", "to
 _VALUES = ("other", "value", "val")  # the keywords of a load or a store that take no integer
 
 
-class _Value(NamedTuple):
+class _Derivation(NamedTuple):
     base: str | None = None  # the parameter to which all the rest is added
     parameters: frozenset[str] = frozenset()  # all that went into it
     kind: Literal["index", "loaded"] | None = None
@@ -26,24 +26,26 @@ class _Value(NamedTuple):
 def uses(kernel: Any) -> dict[str, Use]:
     """A parameter that nothing tells of is taken for an integer."""
     found: dict[str, set[Use]] = {name: set() for name in kernel.arg_names}
-    _Reader(kernel, {name: _Value(name, frozenset([name])) for name in found}, found, ()).read()
+    _BodyReader(
+        kernel, {name: _Derivation(name, frozenset([name])) for name in found}, found, ()
+    ).read()
     return {name: min(seen or {"integer"}, key=_RANK.index) for name, seen in found.items()}
 
 
-class _Reader(ast.NodeVisitor):
+class _BodyReader(ast.NodeVisitor):
     """Follows the parameters through one function, and into the Triton functions that it calls."""
 
     def __init__(
         self,
         function: Any,
-        names: dict[str, _Value],
+        names: dict[str, _Derivation],
         found: dict[str, set[Use]],
         callers: tuple[Any, ...],
     ) -> None:
         self._function, self._names, self._found = function, names, found
-        self._callers, self._results = (*callers, function), list[_Value]()
+        self._callers, self._results = (*callers, function), list[_Derivation]()
 
-    def read(self) -> _Value:
+    def read(self) -> _Derivation:
         for statement in self._function.parse().body[0].body:
             self.visit(statement)
         return self._mixed(self._results)._replace(base=_first_base(self._results))
@@ -52,73 +54,73 @@ class _Reader(ast.NodeVisitor):
         for name in filter(None, names):
             self._found[name].add(use)
 
-    def _mixed(self, values: list[_Value]) -> _Value:
+    def _mixed(self, values: list[_Derivation]) -> _Derivation:
         parameters = frozenset[str]().union(*(each.parameters for each in values))
         kinds = {each.kind for each in values}
         if "loaded" in kinds:
             self._note("float", parameters)
-            return _Value(kind="loaded")
+            return _Derivation(kind="loaded")
         self._note("integer", parameters if "index" in kinds else ())
-        return _Value(None, parameters, "index" if "index" in kinds else None)
+        return _Derivation(None, parameters, "index" if "index" in kinds else None)
 
-    def generic_visit(self, node: ast.AST) -> _Value:
+    def generic_visit(self, node: ast.AST) -> _Derivation:
         return self._mixed([self.visit(child) for child in ast.iter_child_nodes(node)])
 
-    def visit_Name(self, node: ast.Name) -> _Value:
-        return self._names.get(node.id, _Value())
+    def visit_Name(self, node: ast.Name) -> _Derivation:
+        return self._names.get(node.id, _Derivation())
 
     def visit_Subscript(self, node: ast.Subscript | ast.Attribute) -> Any:
-        return _Value() if getattr(node, "attr", "") == "dtype" else self.visit(node.value)
+        return _Derivation() if getattr(node, "attr", "") == "dtype" else self.visit(node.value)
 
     visit_Attribute = visit_Subscript
 
-    def visit_BinOp(self, node: ast.BinOp) -> _Value:
+    def visit_BinOp(self, node: ast.BinOp) -> _Derivation:
         sides = [self.visit(node.left), self.visit(node.right)]
         is_sum = isinstance(node.op, ast.Add | ast.Sub)
         return self._mixed(sides)._replace(base=_first_base(sides) if is_sum else None)
 
-    def visit_Compare(self, node: ast.Compare) -> _Value:
+    def visit_Compare(self, node: ast.Compare) -> _Derivation:
         self.generic_visit(node)
-        return _Value()
+        return _Derivation()
 
-    def visit_Assign(self, node: ast.Assign) -> _Value:
+    def visit_Assign(self, node: ast.Assign) -> _Derivation:
         for target in node.targets:
             self._bind(target, node.value)
-        return _Value()
+        return _Derivation()
 
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> _Value:
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> _Derivation:
         return self._bind(node.target, node.value or ast.Constant(None))
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> _Value:
+    def visit_AugAssign(self, node: ast.AugAssign) -> _Derivation:
         return self._bind(node.target, ast.BinOp(node.target, node.op, node.value))
 
-    def visit_For(self, node: ast.For) -> _Value:
+    def visit_For(self, node: ast.For) -> _Derivation:
         self._bind(node.target, node.iter)
         for statement in node.body:
             self.visit(statement)
-        return _Value()
+        return _Derivation()
 
-    def visit_If(self, node: ast.If | ast.While) -> _Value:
+    def visit_If(self, node: ast.If | ast.While) -> _Derivation:
         for child in ast.iter_child_nodes(node):
             self.visit(child)
-        return _Value()
+        return _Derivation()
 
     visit_While = visit_If
 
-    def visit_Return(self, node: ast.Return) -> _Value:
+    def visit_Return(self, node: ast.Return) -> _Derivation:
         self._results += [self.visit(node.value)] if node.value else []
-        return _Value()
+        return _Derivation()
 
-    def _bind(self, target: ast.expr, source: ast.expr) -> _Value:
+    def _bind(self, target: ast.expr, source: ast.expr) -> _Derivation:
         if isinstance(target, ast.Tuple):
             parts = source.elts if isinstance(source, ast.Tuple) else [source] * len(target.elts)
             for pair in zip(target.elts, parts, strict=False):
                 self._bind(*pair)
         elif isinstance(target, ast.Name):
             self._names[target.id] = self.visit(source)
-        return _Value()
+        return _Derivation()
 
-    def visit_Call(self, node: ast.Call) -> _Value:
+    def visit_Call(self, node: ast.Call) -> _Derivation:
         name = ast.unparse(node.func).rpartition(".")[2]
         listed = [self.visit(each) for each in node.args]
         named = {each.arg or "": self.visit(each.value) for each in node.keywords}
@@ -129,15 +131,15 @@ class _Reader(ast.NodeVisitor):
             self._note("integer", address.parameters)
             values = [*listed[2:3]] if name == "load" else [*listed[1:2]]
             values += [value for keyword, value in named.items() if keyword in _VALUES]
-            return self._mixed([*values, _Value(kind="loaded")])
+            return self._mixed([*values, _Derivation(kind="loaded")])
         if name in _INDICES:
-            return self._mixed([*every, _Value(kind="index")])
+            return self._mixed([*every, _Derivation(kind="index")])
         callee = self._callee(node.func)
         if isinstance(callee, triton.JITFunction) and callee not in self._callers:
             names = dict(zip(callee.arg_names, listed, strict=False)) | named
-            return _Reader(callee, names, self._found, self._callers).read()
+            return _BodyReader(callee, names, self._found, self._callers).read()
         every.insert(0, self.visit(node.func))  # such as the x of `x.to(...)`
-        base = named.get("base", _Value()).base or _first_base(every[:2])
+        base = named.get("base", _Derivation()).base or _first_base(every[:2])
         return self._mixed(every)._replace(base=base if name in _PASSING_ON else None)
 
     def _callee(self, node: ast.expr) -> Any:
@@ -146,5 +148,5 @@ class _Reader(ast.NodeVisitor):
         return self._function.__globals__.get(getattr(node, "id", ""))
 
 
-def _first_base(values: list[_Value]) -> str | None:
+def _first_base(values: list[_Derivation]) -> str | None:
     return next((each.base for each in values if each.base), None)

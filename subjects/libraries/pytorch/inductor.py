@@ -25,8 +25,8 @@ from torch.utils import _triton
 
 from ulpwatch.kernels import watching
 from ulpwatch.reference import cache
-from ulpwatch.subjects.languages import triton_driver, triton_h100, triton_session
-from ulpwatch.subjects.libraries.torch_operators import Watched
+from ulpwatch.subjects.languages.triton import driver, h100, sessions
+from ulpwatch.subjects.libraries.pytorch.operators import Watched
 
 _GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # by device type: the CPU's, then CUDA's
 _FOLD: Any = UniformValueConstantFolder.run
@@ -41,8 +41,8 @@ _SETTINGS = {
 _AUTOGRAD_SETTINGS = {"enable_autograd_cache": False, "force_non_lazy_backward_lowering": True}
 
 
-def _session() -> triton_session.Session:
-    return triton_session.Session(cache.directory() / "triton" / "inductor", emulated=True)
+def _session() -> sessions.Session:
+    return sessions.Session(cache.directory() / "triton" / "inductor", emulated=True)
 
 
 @watching.compiling()
@@ -52,7 +52,7 @@ def backend(graph: Any, _: Sequence[Any]) -> Any:
 
     def on_gpu(x: Any) -> Any:
         like = {"dtype": x.dtype, "requires_grad": x.requires_grad}
-        return torch.empty_strided(x.shape, x.stride(), device=triton_h100.DEVICE, **like)
+        return torch.empty_strided(x.shape, x.stride(), device=h100.DEVICE, **like)
 
     with _as_if_on_a_gpu():
         with torch._guards.detect_fake_mode():  # type: ignore[union-attr]
@@ -62,7 +62,7 @@ def backend(graph: Any, _: Sequence[Any]) -> Any:
 
 @contextmanager
 def _as_if_on_a_gpu() -> Iterator[None]:
-    answers = triton_h100.CUDA_ANSWERS
+    answers = h100.CUDA_ANSWERS
     replaced = [
         *((torch.cuda, name, answers[name]) for name in (*_ASKED, "get_device_capability")),
         *((CudaInterface, n, staticmethod(answers[n])) for n in (*_ASKED, "is_available")),
@@ -71,7 +71,7 @@ def _as_if_on_a_gpu() -> Iterator[None]:
         (UniformValueConstantFolder, "run", _fold_on_the_cpu),
         (GraphLowering, "compile_to_module", _module),
     ]
-    triton_driver.install()
+    driver.install()
     with ExitStack() as stack:
         for each in replaced:
             stack.enter_context(mock.patch.object(*each))
@@ -89,7 +89,7 @@ def _as_if_on_a_gpu() -> Iterator[None]:
 
 def _fold_on_the_cpu(folder: Any) -> Any:
     """Inductor finds the value of a constant tensor by making one element of it."""
-    with triton_h100.CudaTensors():
+    with h100.CudaTensors():
         return _FOLD(folder)
 
 
@@ -160,4 +160,4 @@ class _Autotuned:
         launcher = watching.in_turn(self._launchers)[0]
         launcher(*arguments, stream=stream)
         if len(self._launchers) > 1:
-            triton_session.note_configuration(self._name, launcher.config.all_kwargs())
+            sessions.note_configuration(self._name, launcher.config.all_kwargs())

@@ -20,8 +20,8 @@ from ulpwatch.subjects.abi import devices
 from ulpwatch.subjects.abi.launch import CompiledRoutine
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import RuntimeInfo, Spec, versions
-from ulpwatch.subjects.languages import triton_driver, triton_session
-from ulpwatch.subjects.languages.triton_driver import TYPES
+from ulpwatch.subjects.languages.triton import driver, sessions
+from ulpwatch.subjects.languages.triton.driver import TYPES
 
 OPTIONS = (
     *("num_warps", "num_stages", "num_ctas", "maxnreg"),
@@ -45,16 +45,16 @@ def annotated(kernel: Any, name: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Builder:
+class TritonBuilder:
     spec: Spec
     fmt: Format
-    session: triton_session.Session
+    session: sessions.Session
     files: dict[Path, bytes]
 
     @property
     def _architecture(self) -> int:
         index = self.spec.gpu(gpu.count)
-        return triton_driver.ARCHITECTURE if index is None else int(gpu.architecture_of(index)[3:])
+        return driver.ARCHITECTURE if index is None else int(gpu.architecture_of(index)[3:])
 
     @watching.compiling()
     def compiled(self, kernel: Any, types: dict[str, Any], fixed: dict[str, Any]) -> Any:
@@ -69,41 +69,41 @@ class Builder:
             with self.session.entered(), warnings.catch_warnings(action="ignore"):
                 return triton.compile(ASTSource(kernel, signature, constants), target, options)
         except CompilationError as error:
-            raise triton_session.compile_error(error, self.files) from None
+            raise sessions.compile_error(error, self.files) from None
 
     @watching.compiling()
     def routine(
         self, built: Any, parameters: Sequence[Parameter]
     ) -> tuple[CompiledRoutine, RuntimeInfo]:
         made, used = built.metadata, versions("triton")
-        ptxas = triton_driver.assembler(made.enable_fp_fusion, self._architecture)
+        ptxas = driver.assembler(made.enable_fp_fusion, self._architecture)
         text, cubin = built.asm["ptx"], built.asm["cubin"]
         return devices.routine(
             self.spec, text, made.name, parameters, used, ptxas, lambda _: cubin, made.shared
         )
 
 
-class Variant(NamedTuple):
+class TritonBuild(NamedTuple):
     built: Any
     routine: CompiledRoutine
     runtime: RuntimeInfo
 
 
-class Variants:
+class TritonBuilds:
     """A kernel's builds: one for each set of values that its heuristics give."""
 
     def __init__(
         self,
-        builder: Builder,
+        builder: TritonBuilder,
         kernel: Any,
         parameters: dict[str, Parameter],
         fixed: dict[str, Any],
         rules: dict[str, Any],
     ) -> None:
         self._builder, self._kernel, self._parameters = builder, kernel, parameters
-        self._fixed, self._rules, self._known = fixed, rules, dict[str, Variant]()
+        self._fixed, self._rules, self._known = fixed, rules, dict[str, TritonBuild]()
 
-    def first(self) -> Variant:
+    def first(self) -> TritonBuild:
         """The build for arrays of a usual length."""
         usual = {"pointer": np.empty(_USUAL), "integer": _USUAL}
         return self._for([usual.get(each.kind, 1.0) for each in self._parameters.values()])
@@ -115,7 +115,7 @@ class Variants:
             watching.note_emulated(variant.runtime.approximations)
         variant.routine.launch(arguments, grid, variant.routine.blocks[0])
 
-    def _for(self, arguments: Sequence[Any]) -> Variant:
+    def _for(self, arguments: Sequence[Any]) -> TritonBuild:
         ruled = self._ruled(arguments) if self._rules else {}
         if repr(ruled) not in self._known:
             self._known[repr(ruled)] = self._build(self._fixed | ruled)
@@ -135,7 +135,7 @@ class Variants:
                 )
         return {name: named[name] for name in self._rules}
 
-    def _build(self, fixed: dict[str, Any]) -> Variant:
+    def _build(self, fixed: dict[str, Any]) -> TritonBuild:
         builder, kernel, listed = self._builder, self._kernel, self._parameters.items()
 
         def compiled(as_float32: bool) -> Any:
@@ -146,8 +146,8 @@ class Variants:
             built = compiled(as_float32=False)
         except CompileError as error:
             compiled(as_float32=True)
-            raise triton_session.lacking(builder.fmt, error) from None
-        return Variant(built, *builder.routine(built, [*self._parameters.values()]))
+            raise sessions.lacking(builder.fmt, error) from None
+        return TritonBuild(built, *builder.routine(built, [*self._parameters.values()]))
 
 
 def _as_in_python(parameter: Parameter, value: Any) -> Any:

@@ -17,7 +17,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from ulpwatch.kernels import watching
 from ulpwatch.reference.errors import CompileError, UlpwatchError, UnsupportedError
 from ulpwatch.reference.formats import Format
-from ulpwatch.subjects.languages import triton_driver
+from ulpwatch.subjects.languages.triton import driver
 
 _NEVER_CHOSEN = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 """Triton's autotuner passes over a configuration that fails in one of these ways."""
@@ -43,11 +43,11 @@ class Session:
             os.environ[_CACHE], Autotuner.run = str(self.cache_folder), _in_turn
             compiler.compile = _COMPILE
             if self.emulated:
-                triton_driver.install()
+                driver.install()
             if self.emulated and self.uses_torch:
-                from ulpwatch.subjects.languages import triton_h100
+                from ulpwatch.subjects.languages.triton import h100
 
-                stack.enter_context(triton_h100.answering())
+                stack.enter_context(h100.answering())
             yield
 
 

@@ -62,7 +62,7 @@ def assembler(fuses: bool = True, architecture: int = ARCHITECTURE) -> toolkit.A
     return toolkit.Assembler(() if fuses else ("--fmad=false",), path=get_ptxas(architecture).path)
 
 
-class _Launcher:
+class _EmulatedKernel:
     """One compiled kernel."""
 
     def __init__(self, source: Any, metadata: Any) -> None:
@@ -139,9 +139,9 @@ def _untimed(_: Any, quantiles: Sequence[float] | None = None, **__: Any) -> Any
     return [1.0] * len(quantiles) if quantiles else 1.0
 
 
-class _Driver(CudaDriver):  # type: ignore[misc]
+class _EmulatingDriver(CudaDriver):  # type: ignore[misc]
     def __init__(self) -> None:
-        self.launcher_cls = _Launcher
+        self.launcher_cls = _EmulatedKernel
         self.utils = SimpleNamespace(
             get_device_properties=lambda _=0: dict(_DEVICE),
             # A module and a function, registers used and spilled, and the most threads.
@@ -159,7 +159,7 @@ class _Driver(CudaDriver):  # type: ignore[misc]
         return _untimed
 
 
-_DRIVER = _Driver()
+_DRIVER = _EmulatingDriver()
 
 
 def install() -> None:

@@ -103,7 +103,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
         return plain if spec.kind == "torch" else _compiled(plain, function, fmt)
     roles, failure = partial(_as_it_is_and_differentiated, spec, gpu, function), None
     if (sources := triton_sources.of(spec)).import_triton:
-        from ulpwatch.subjects.libraries import triton_wrappers  # it imports Triton
+        from ulpwatch.subjects.libraries.pytorch import triton_wrappers  # it imports Triton
 
         copying = partial(roles, copies=True)
         kernel, failure = triton_wrappers.load(spec, function, fmt, sources, gpu is None, copying)
@@ -173,7 +173,7 @@ def _compiled(plain: Kernel, function: Function, fmt: Format, backend: Any = "in
 def _compiled_for_a_gpu(plain: Kernel, function: Function, fmt: Format) -> Kernel:
     if find_spec("triton") is None:
         raise NotInstalledError("triton is not installed. Run: pip install triton")
-    from ulpwatch.subjects.libraries import inductor, triton_wrappers
+    from ulpwatch.subjects.libraries.pytorch import inductor, triton_wrappers
 
     compiled = _compiled(plain, function, fmt, inductor.backend)
     return triton_wrappers.with_triton(compiled, emulated=True)

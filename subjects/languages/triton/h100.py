@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ulpwatch.subjects.languages.triton_driver import PROPERTIES
+from ulpwatch.subjects.languages.triton.driver import PROPERTIES
 
 DEVICE = torch.device("cuda", 0)
 

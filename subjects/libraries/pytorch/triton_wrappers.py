@@ -23,14 +23,14 @@ from ulpwatch.reference.errors import CompileError, MisalignedError, Unconfirmed
 from ulpwatch.reference.formats import FORMATS, Format, widen
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.base import Kernel, Placement, RuntimeInfo, Spec, versions
-from ulpwatch.subjects.files.triton_sources import Sources
-from ulpwatch.subjects.languages import triton_driver, triton_session
-from ulpwatch.subjects.languages.triton_session import Session
+from ulpwatch.subjects.files.triton_sources import PythonSources
+from ulpwatch.subjects.languages.triton import driver, sessions
+from ulpwatch.subjects.languages.triton.sessions import Session
 from ulpwatch.subjects.libraries import offers
-from ulpwatch.subjects.libraries.layouts import Layout
-from ulpwatch.subjects.libraries.torch_operators import Watched
+from ulpwatch.subjects.libraries.layouts import CallLayout
+from ulpwatch.subjects.libraries.pytorch.operators import Watched
 
-Roles = Callable[[Format], tuple[Kernel, Kernel]]
+RoleLoader = Callable[[Format], tuple[Kernel, Kernel]]
 """Loads the callable, and gives it as it is and differentiated."""
 _COLUMNS = (1024, 64, 4096)  # each is tried if the wrapper refuses those before it
 _POINTS = np.arange(1, 8) / 8
@@ -39,10 +39,15 @@ _MANY_CONFIGURATIONS = 8
 
 
 def load(
-    spec: Spec, function: Function, fmt: Format, sources: Sources, emulated: bool, roles: Roles
+    spec: Spec,
+    function: Function,
+    fmt: Format,
+    sources: PythonSources,
+    emulated: bool,
+    roles: RoleLoader,
 ) -> tuple[Kernel | None, Exception | None]:
     """The kernel, or None if it launches no Triton kernel, with any error that came before one."""
-    trial = _Trial(spec, function, sources, Session(sources.cache_folder(), emulated), roles)
+    trial = _WrapperTrial(spec, function, sources, Session(sources.cache_folder(), emulated), roles)
     before, failure = {*sys.modules}, None
     try:
         kernel = trial.run(fmt)
@@ -72,26 +77,31 @@ def with_triton(kernel: Kernel, emulated: bool) -> Kernel:
     used = kernel.runtime.versions | {"triton": triton.__version__}
     runtime = replace(kernel.runtime, versions=used)
     if emulated:
-        used |= versions("llvmlite") | {"ptxas": triton_driver.assembler().version}
+        used |= versions("llvmlite") | {"ptxas": driver.assembler().version}
         runtime = RuntimeInfo(notes=runtime.notes, versions=used).emulating(())
     return replace(kernel, runtime=runtime, shortest=2, autotuned=True)
 
 
-def _in_session(kernel: Kernel, session: Session, sources: Sources) -> Kernel:
+def _in_session(kernel: Kernel, session: Session, sources: PythonSources) -> Kernel:
     def run(placement: Placement, *inputs: Any) -> Any:
         try:
             with session.entered(), Watched(placement.blank, session.emulated):
                 return kernel.run(*inputs)
         except CompilationError as error:
-            raise triton_session.compile_error(error, sources.own) from None
+            raise sessions.compile_error(error, sources.own) from None
 
     described = with_triton(kernel, session.emulated)
     return replace(described, run=partial(run, Placement()), placed=lambda how: partial(run, how))
 
 
-class _Trial:
+class _WrapperTrial:
     def __init__(
-        self, spec: Spec, function: Function, sources: Sources, session: Session, roles: Roles
+        self,
+        spec: Spec,
+        function: Function,
+        sources: PythonSources,
+        session: Session,
+        roles: RoleLoader,
     ) -> None:
         self._spec, self._function, self._sources = spec, function, sources
         self._session, self._roles = session, roles
@@ -106,9 +116,9 @@ class _Trial:
         with self._session.entered():
             plain = self._roles(fmt)
         both = [_in_session(each, self._session, self._sources) for each in plain]
-        declared = Layout.declared(self._spec, self._function)
+        declared = CallLayout.declared(self._spec, self._function)
 
-        def called_with(layout: Layout) -> Kernel:
+        def called_with(layout: CallLayout) -> Kernel:
             return offers.own_callable(self._spec, self._function, fmt, both[0], both[1], layout)
 
         with self._counting():
@@ -139,8 +149,8 @@ class _Trial:
             yield
 
     def _layout(
-        self, called_with: Callable[[Layout], Kernel], declared: Layout, fmt: Format
-    ) -> Layout:
+        self, called_with: Callable[[CallLayout], Kernel], declared: CallLayout, fmt: Format
+    ) -> CallLayout:
         """The first kind of matrix that it does not refuse, unless it is plainly meant for none."""
         matrices = [replace(declared, rank=r, columns=c) for c in _COLUMNS for r in (2, 3)]
         may_be_flat, failures = declared.rank == 1, []
@@ -169,7 +179,7 @@ class _Trial:
         first = np.resize(y[: len(_POINTS)], count)
         return self._log.strays == strays and np.allclose(y, first, rtol=0.25, atol=0)
 
-    def _described(self, kernel: Kernel, layout: Layout, declared: Layout) -> Kernel:
+    def _described(self, kernel: Kernel, layout: CallLayout, declared: CallLayout) -> Kernel:
         runtime, arguments = kernel.runtime, self._function.arguments
         role = runtime.inferred.get("signature")
         if layout.rank == 1:
@@ -196,7 +206,7 @@ class _Trial:
         if isinstance(error, CompileError) and fmt.name != "float32":
             with suppress(Exception):
                 self.run(FORMATS["float32"])
-                return triton_session.lacking(fmt, error)
+                return sessions.lacking(fmt, error)
         return error
 
 

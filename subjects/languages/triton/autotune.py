@@ -9,7 +9,7 @@ from typing import Any
 from ulpwatch.kernels import watching
 from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError
 from ulpwatch.subjects.base import Kernel, Placement, RuntimeInfo, Spec, sha256_of
-from ulpwatch.subjects.languages import triton_session
+from ulpwatch.subjects.languages.triton import sessions
 
 Configuration = dict[str, Any]
 
@@ -26,18 +26,18 @@ def combined(
         try:
             built.append((each, build(each)))
         except (SubjectError, UnsupportedError) as error:
-            if triton_session.is_never_chosen(error):
+            if sessions.is_never_chosen(error):
                 dropped.append(error)
                 continue
             if type(error) in (SubjectError, UnconfirmedError):
-                error.args = (f"With {triton_session.spelt(each)}: {error}",)
+                error.args = (f"With {sessions.spelt(each)}: {error}",)
             raise
     if not built:
         raise dropped[0]
 
     def run(placement: Placement, *inputs: Any) -> Any:
         configuration, kernel = watching.in_turn(built)[0]
-        triton_session.note_configuration(name, configuration)
+        sessions.note_configuration(name, configuration)
         return (kernel.placed(placement) if kernel.placed else kernel.run)(*inputs)
 
     return replace(

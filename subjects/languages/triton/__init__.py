@@ -24,14 +24,14 @@ from ulpwatch.subjects.abi import calling, devices, signatures
 from ulpwatch.subjects.abi.signatures import Parameter
 from ulpwatch.subjects.base import Kernel, Spec, sha256_of
 from ulpwatch.subjects.files import callables, triton_sources
-from ulpwatch.subjects.languages import (
-    triton_autotune,
-    triton_builds,
-    triton_parameters,
-    triton_session,
+from ulpwatch.subjects.languages.triton import (
+    autotune,
+    builds,
+    sessions,
+    usage,
 )
-from ulpwatch.subjects.languages.triton_builds import OPTIONS, Builder, Variants
-from ulpwatch.subjects.languages.triton_driver import TYPES
+from ulpwatch.subjects.languages.triton.builds import OPTIONS, TritonBuilder, TritonBuilds
+from ulpwatch.subjects.languages.triton.driver import TYPES
 
 _BLOCK = 1024
 _RESULT = re.compile(r": returns (\w+)")
@@ -51,7 +51,7 @@ def _loop(inputs, ys, n, function: tl.constexpr, alike: tl.constexpr):  # type: 
 
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     sources, emulated = triton_sources.of(spec), spec.gpu(gpu.count) is None
-    session = triton_session.Session(sources.cache_folder(), emulated, sources.may_use_torch)
+    session = sessions.Session(sources.cache_folder(), emulated, sources.may_use_torch)
     with session.entered():
         kernel = callables.resolve(spec, _is_jitted)
     given = {name: _literal(value) for name, value in spec.definitions().items()}
@@ -62,26 +62,26 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
             prunes = bool(kernel.early_config_prune or kernel.perf_model)
         heuristics |= {k: v for k, v in getattr(kernel, "values", {}).items() if k not in given}
         kernel = kernel.fn
-    builder = Builder(spec, fmt, session, sources.own)
+    builder = TritonBuilder(spec, fmt, session, sources.own)
     if any(isinstance(node, ast.Return) and node.value for node in ast.walk(kernel.parse())):
         return _scalar_function(builder, function, kernel, given)
     build = partial(_kernel, builder, function, kernel, heuristics)
     if len(configurations) == 1:
         return build(configurations[0])
-    whole = triton_autotune.combined(spec, kernel.__name__, configurations, build)
+    whole = autotune.combined(spec, kernel.__name__, configurations, build)
     notes = ["Its rule for pruning configurations was not applied."] if prunes else []
     return replace(whole, runtime=whole.runtime.with_notes(*notes))
 
 
 def _scalar_function(
-    builder: Builder, function: Function, scalar: Any, given: dict[str, Any]
+    builder: TritonBuilder, function: Function, scalar: Any, given: dict[str, Any]
 ) -> Kernel:
     spec, fmt = builder.spec, builder.fmt
     if spec.signature or given.keys() - {*OPTIONS}:
         raise SubjectError("A scalar Triton function takes no signature and no definitions.")
 
     def build(callee: calling.Callee, alike: bool, as_float32: bool = False) -> Any:
-        *inputs, y, n = (triton_builds.type_of(each, as_float32) for each in callee.parameters)
+        *inputs, y, n = (builds.type_of(each, as_float32) for each in callee.parameters)
         types = {"inputs": tuple(inputs), "ys": y, "n": n}
         return builder.compiled(_loop, types, given | {"function": scalar, "alike": alike})
 
@@ -91,7 +91,7 @@ def _scalar_function(
     except CompileError as error:
         if not (result := _RESULT.search(error.log)):
             build(callee, alike=False, as_float32=True)
-            raise triton_session.lacking(fmt, error) from None
+            raise sessions.lacking(fmt, error) from None
         callee = calling.looped(spec, function, fmt, _DTYPES.get(result[1]))
         built = build(callee, alike=False)
     routine, runtime = builder.routine(built, callee.parameters)
@@ -100,7 +100,11 @@ def _scalar_function(
 
 
 def _kernel(
-    builder: Builder, function: Function, kernel: Any, rules: dict[str, Any], given: dict[str, Any]
+    builder: TritonBuilder,
+    function: Function,
+    kernel: Any,
+    rules: dict[str, Any],
+    given: dict[str, Any],
 ) -> Kernel:
     """The kernel in one configuration."""
     spec, fmt = builder.spec, builder.fmt
@@ -108,11 +112,11 @@ def _kernel(
     given = {name: value for name, value in given.items() if name not in OPTIONS}
     fixed = _constants(kernel, given, rules)
     every, defaults = _parameters(spec, function, fmt, kernel, {*fixed, *rules}, given)
-    variants = Variants(builder, kernel, every, fixed | options, rules)
+    variants = TritonBuilds(builder, kernel, every, fixed | options, rules)
     try:
         built, whole, runtime = variants.first()
     except CompileError as error:
-        if spec.signature or triton_session.is_never_chosen(error):
+        if spec.signature or sessions.is_never_chosen(error):
             raise
         raise SubjectError(
             f"{error}\nWe took its parameters as ({', '.join(map(str, every.values()))}). If that "
@@ -139,7 +143,7 @@ def _kernel(
 
 def _built_with(constants: dict[str, Any], built: Any) -> str:
     listed = constants | {"enable_fp_fusion": built.metadata.enable_fp_fusion}
-    return f"It was built with {triton_session.spelt(listed)}."
+    return f"It was built with {sessions.spelt(listed)}."
 
 
 def _is_jitted(value: object) -> bool:
@@ -189,11 +193,11 @@ def _parameters(
     values = {each.name: each.default for each in listed if each.has_default} | given
     values = {} if len(roles) == len(listed) else values  # a signature may list them, or not
     defaults = {each.name: values[each.name] for each in listed if each.name in values}
-    uses, left, parameters = triton_parameters.uses(kernel), iter(roles), {}
+    uses, left, parameters = usage.uses(kernel), iter(roles), {}
     for name in (each.name for each in listed):
         role, use = str(defaults[name]) if name in defaults else next(left, ""), uses[name]
         is_array = use in ("input", "output") and role != "n" and name not in defaults
-        if annotated := triton_builds.annotated(kernel, name):
+        if annotated := builds.annotated(kernel, name):
             dtype = _DTYPES.get(annotated)
             parameters[name] = Parameter("float", dtype) if dtype else Parameter("integer")
         elif role in (*signatures.DATA, "null") or is_array:
