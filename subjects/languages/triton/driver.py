@@ -1,10 +1,12 @@
 """A Triton driver for an H100 that is not there: Triton compiles as usual, and we emulate."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import triton
@@ -162,5 +164,9 @@ class _EmulatingDriver(CudaDriver):  # type: ignore[misc]
 _DRIVER = _EmulatingDriver()
 
 
-def install() -> None:
-    triton.runtime.driver.set_active(_DRIVER)
+def installed() -> AbstractContextManager[object]:
+    """`set_active` could not be undone, as asking for the driver before fails with no GPU."""
+    drivers = triton.runtime.driver
+    return mock.patch.object(
+        drivers, "_active" if "_active" in vars(drivers) else "active", _DRIVER
+    )

@@ -6,7 +6,7 @@ in them tries to start CUDA, or remembers a GPU afterwards.
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ContextDecorator, contextmanager, nullcontext
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -22,8 +22,8 @@ def _always(answer: object) -> Callable[..., Any]:
     return lambda *_, **__: answer
 
 
-class _Idle(nullcontext[None]):
-    """A stream, an event or a choice of device. An emulated launch has ended when it returns."""
+class _Idle(nullcontext[None], ContextDecorator):
+    """A stream, an event, a marker or a choice of device, none of which an emulator needs."""
 
     cuda_stream = device_index = idx = 0
     device = DEVICE
@@ -62,6 +62,10 @@ _ANSWERS: dict[str, dict[str, Any]] = {
         "current_accelerator": _always(torch.device("cuda")),
         "current_device_index": _always(0),
         "device_index": _Idle,
+    },
+    "torch.cuda.nvtx": {
+        **dict.fromkeys(("range_push", "range_pop", "mark"), _always(0)),
+        "range": _Idle,
     },
     "torch.version": {"cuda": torch.version.cuda or "13.0"},
     "torch._C": {"_cuda_getCurrentRawStream": _always(0)},

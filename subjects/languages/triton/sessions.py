@@ -43,7 +43,7 @@ class Session:
             os.environ[_CACHE], Autotuner.run = str(self.cache_folder), _in_turn
             compiler.compile = _COMPILE
             if self.emulated:
-                driver.install()
+                stack.enter_context(driver.installed())
             if self.emulated and self.uses_torch:
                 from ulpwatch.subjects.languages.triton import h100
 

@@ -71,8 +71,7 @@ def _as_if_on_a_gpu() -> Iterator[None]:
         (UniformValueConstantFolder, "run", _fold_on_the_cpu),
         (GraphLowering, "compile_to_module", _module),
     ]
-    driver.install()
-    with ExitStack() as stack:
+    with driver.installed(), ExitStack() as stack:
         for each in replaced:
             stack.enter_context(mock.patch.object(*each))
         stack.enter_context(config.patch(_SETTINGS))

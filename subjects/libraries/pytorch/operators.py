@@ -20,6 +20,7 @@ _EXACT = (
 """These move or convert values, and give the same bits on any device."""
 _UNSET_NAMES, _EXACT_NAMES = frozenset(_UNSET.split()), frozenset(_EXACT.split())
 _BOUND = "torch's CPU operator ran, and its CUDA one may give other bits"
+_OF_TORCH = ("aten", "prim", "prims", "profiler", "higher_order")
 _KEYS = torch._C.DispatchKey
 
 
@@ -28,6 +29,8 @@ class Watched(TorchDispatchMode):
 
     Beside emulated kernels, arithmetic that torch does on the CPU makes the result an estimate.
     """
+
+    supports_higher_order_operators = True  # such as the one by which `wrap_triton` launches
 
     def __init__(self, blank: float, emulated: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -38,14 +41,18 @@ class Watched(TorchDispatchMode):
         return False  # which would take seconds to import
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = func.overloadpacket.__name__.rstrip("_"), kwargs or {}
-        if self._emulated and func.namespace not in ("aten", "prim", "prims", "profiler"):
+        name, kwargs = func.__name__.partition(".")[0].rstrip("_"), kwargs or {}
+        if self._emulated and func.namespace not in _OF_TORCH:
             return self._custom(func, args, kwargs)
         result = func(*args, **kwargs)
         floats = [x for x in tree_leaves(result) if torch.is_tensor(x) and x.is_floating_point()]
         if floats and name in _UNSET_NAMES:
             result.fill_(self._blank.to(result.dtype))
-        elif floats and self._emulated and not (func.is_view or name in _EXACT_NAMES):
+        elif (
+            floats
+            and self._emulated
+            and not (getattr(func, "is_view", False) or name in _EXACT_NAMES)
+        ):
             watching.note_emulated([Approximation(f"{func.namespace}.{name}", _BOUND, 0.0)])
         return result
 

@@ -167,7 +167,7 @@ class Tanh(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
         assert x.is_cuda and x.device == DEVICE == ONE.device and x.device.type == "cuda"
-        with torch.cuda.device(x.device):
+        with torch.cuda.device(x.device), torch.cuda.nvtx.range("tanh"):
             ctx.save_for_backward(x)
             return operator(torch.zeros(x.shape, dtype=x.dtype, device="cuda").copy_(x))
 
@@ -175,7 +175,7 @@ class Tanh(torch.autograd.Function):
     def backward(ctx, dy):
         assert dy.is_cuda
         (x,) = ctx.saved_tensors
-        slope[(x.numel(),)](x, dy)
+        torch.library.wrap_triton(slope)[(x.numel(),)](x, dy)
         return dy
 
 @triton.jit
@@ -187,6 +187,7 @@ def slope(x, dy):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing Dynamo
 def test_questions_about_the_gpu_are_answered_forward_and_backward(audit):
     for function in ("tanh", "tanh_backward"):
         result = audit(ROWS + ASKING, name="Tanh", function=function, range="0.5:2", probe=True)
