@@ -19,7 +19,7 @@ test: setup ## run the tests but the slow ones, in under five minutes
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
 test-slow: setup ## run the rest: whole sweeps, planted faults, kills, a cluster and installing
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m slow
 
 gate: .venv/serving ## gate our own kernels against ulpwatch.baseline.json
 	$(BIN)/ulpwatch gate --store build/store

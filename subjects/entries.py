@@ -28,6 +28,7 @@ class Candidate(NamedTuple):
     dtypes: tuple[tuple[str, str | None], ...] = _USUAL  # to try, each with any other output dtype
     is_scalar: bool = False
     counts: tuple[int, ...] = (1, 2, 3)  # of inputs, to try
+    is_sampled: bool = False  # the first dtype that it takes is enough
 
 
 def kind_of(path: Path) -> str:
@@ -48,7 +49,9 @@ def of(spec: Spec) -> list[Candidate]:
         unit = cuda.unit_of(spec)
         shipped = list(_instances(spec.kind, unit.entries))
         made = {each.name.partition("<")[0] for each in shipped}
-        return [*shipped, *(e for e in _declared(spec, unit.outline) if e.name not in made)]
+        others = [each for each in _declared(spec, unit.outline) if each.name not in made]
+        # Each dtype of a template takes a build of the whole file. Its kernels tell which it has.
+        return [*shipped, *(each._replace(is_sampled=bool(shipped)) for each in others)]
     if spec.kind == "c:":
         return _declared(spec, c.outline_of(spec))
     if spec.kind == "python:":

@@ -83,8 +83,6 @@ def audited(subject, function, dtype, out_dtype=None, declared=None, **options):
         registry.of_callable(subject, None, "cpu")
         if callable(subject)
         else registry.parse(subject, "cpu")
-        if isinstance(subject, str)
-        else subject
     )
     spec, fmt = replace(spec, **declared or {}), formats.lookup(dtype)
     function = custom.lookup(function).writing(formats.optional(out_dtype), fmt)

@@ -53,6 +53,8 @@ def try_entry(spec: Spec, entry: entries.Candidate) -> list[Working] | str:
         try:
             known = known or _identified(spec, entry.counts, fmt, out)
             found.append(_confirmed(*known, fmt, out))
+            if entry.is_sampled:
+                break
         except _FAILURES as error:
             reasons.append(str(error))
             if not (known or isinstance(error, UnsupportedError) or spec.kind in ("ptx:", "llvm:")):
@@ -110,13 +112,21 @@ def _loaded(task: Task, failures: list[Exception]) -> Iterator[tuple[Spec, Kerne
                 *("" if p.kind == "float" else "_" for p in parameters[len(arguments) :]),
             ]
         count = roles.count("")
-        for values in product("01", repeat=count) if 0 < count <= _MOST_CONSTANTS else ():
+
+        def with_constants(values: Sequence[str]) -> tuple[Spec, Kernel]:
             left = iter(values)
             spec = replace(task.spec, signature=",".join(role or next(left) for role in roles))
+            return spec, worker.load(replace(task, spec=spec))
+
+        if 0 < count <= _MOST_CONSTANTS:
             try:
-                yield spec, worker.load(replace(task, spec=spec))
+                with_constants("1" * count)  # if that fails, the constants are not the cause
             except _FAILURES as refusal:
                 failures.append(refusal)
+                return
+            for values in product("01", repeat=count):
+                with suppress(*_FAILURES):
+                    yield with_constants(values)
 
 
 def _declaring(spec: Spec, kernel: Kernel, signature: str | None) -> Spec:

@@ -154,8 +154,7 @@ class HostProgram:
             routines = self._module.reachable(entry).values()
             self.filled |= {name for r in routines for name in flow.stored_through(r.instructions)}
         kernel, formals = self._kernel(entry), self._module.routines[entry]().parameters
-        if log := watching.current():
-            log.emulated = {*(log.emulated or ()), *kernel.approximations}
+        watching.note_emulated(kernel.approximations)
         arguments = [
             self._argument(ctypes.string_at(places[k], each.size)) for k, each in enumerate(formals)
         ]

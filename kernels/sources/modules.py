@@ -148,8 +148,7 @@ class CudaKernel:
         shared_mem = operator.index(shared_mem)
         if place is None:
             kernel = self._emulated
-            if log:
-                log.emulated = {*(log.emulated or ()), *kernel.approximations}
+            watching.note_emulated(kernel.approximations)
             kernel.launch(given, grid, block, shared_mem, follows_host_addresses=True)
             return
         if log:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ulpwatch.kernels import toolkit
+from ulpwatch.kernels import toolkit, watching
 from ulpwatch.kernels.program import INCLUDE
 from ulpwatch.reference import cache as disk
 from ulpwatch.reference import userfiles
@@ -113,6 +113,7 @@ class SourceFile:
                 raise CompileError("nvcc", _advice(log) + log) from None
             return said.replace(folder, "")
 
+    @watching.compiling()
     def cached(self, what: str, make: Callable[[Path], bytes]) -> bytes:
         """A build's product, which `make` works out in a folder. A refusal is cached too."""
 

@@ -13,7 +13,7 @@ from ulpwatch.kernels import watching
 from ulpwatch.reference.errors import MisalignedError, RefusedError, SubjectError
 from ulpwatch.reference.formats import Floats, widen
 from ulpwatch.reference.forms import Function
-from ulpwatch.subjects.abi import signatures
+from ulpwatch.subjects.abi import extents, signatures
 from ulpwatch.subjects.abi.flat_trial import Inferred
 from ulpwatch.subjects.abi.launch import Launch
 from ulpwatch.subjects.abi.roles import POINTS, ROOM
@@ -26,7 +26,12 @@ _LEVELS = (POINTS * 2, np.array([0.5, -1.5, 2.5]), np.array([1, -0.5]))  # for x
 class MatrixTrial:
     def __init__(self, launch: Launch, function: Function, is_guess: bool) -> None:
         """`is_guess` says that the roles are ours, and not the user's."""
-        self._launch, self._is_guess = replace(launch, least_room=ROOM), is_guess
+        is_checked = launch.routine.checks_accesses and launch.routine.has_grid
+        self._launch, self._is_guess = (
+            replace(launch, least_room=0 if is_checked else ROOM),
+            is_guess,
+        )
+        self._failures: dict[object, str | None] = {}
         self._levels = _LEVELS[: len(function.arguments)]
 
     def fit(self, grid: str | None, declared: bool) -> Inferred:
@@ -83,6 +88,18 @@ class MatrixTrial:
         return picks, widen(memory.output(y))
 
     def _failure(self, launch: Launch, rows: int, columns: int) -> str | None:
+        """Why it does not hold in this shape. In a small one, many grids are the same."""
+        values = {
+            "n": rows * launch.rounded_up(columns),
+            "rows": rows,
+            "cols": launch.rounded_up(columns),
+        }
+        key = (*launch.roles, (*extents.sizes(launch.grid, values), 1, 1)[:3], rows, columns)
+        if key not in self._failures:
+            self._failures[key] = self._tried(launch, rows, columns)
+        return self._failures[key]
+
+    def _tried(self, launch: Launch, rows: int, columns: int) -> str | None:
         log, blank = watching.LaunchLog(), 96.0
         try:
             with watching.logging_to(log):

@@ -9,7 +9,7 @@ from tests.helpers import audited
 from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UsageError
 from ulpwatch.reports import figures
 from ulpwatch.subjects import registry
-from ulpwatch.subjects.abi import extents
+from ulpwatch.subjects.abi import extents, signatures
 from ulpwatch.subjects.base import Placement
 
 SOURCE = """
@@ -76,8 +76,8 @@ def file(tmp_path_factory):
 
 
 def result_of(file, name, function="tanh", **declared):
-    (spec,) = registry.configured([registry.parse(f"cuda:{file}:{name}", "cpu")], (), **declared)
-    result = audited(spec, function, "f32", range="0.5:0.5001", advise=False)
+    options = {"declared": declared, "range": "0.5:0.5001", "advise": False}
+    result = audited(f"cuda:{file}:{name}", function, "f32", **options)
     assert result.status == "ok", result.reason
     return result
 
@@ -110,7 +110,7 @@ def test_a_usual_layout_is_inferred_and_printed_as_flags(file, worst, name, func
 @pytest.mark.parametrize(
     ("name", "function", "declared"),
     [
-        ("value_first", "tanh_mul", BY_ROWS | {"signature": "y, x2 | x, cols"}),
+        ("value_first", "tanh_mul", BY_ROWS | {"signature": "y,x2|x,cols"}),
         ("no_loop", "tanh", BY_ROWS | {"block": "cols"}),
         ("vectors", "tanh", BY_ROWS | {"block": "cols/4", "multiple": 4, "aligned": 16}),
         (
@@ -194,6 +194,7 @@ def test_sizes_as_people_type_them():
         "7",
         "rows,2",
     ]
+    assert signatures.normalised("Y, x2 | x  cols") == "y,x2|x,cols"
     assert [*map(extents.parse_block, ("256", "32, 8"))] == [256, "32,8"]
 
 

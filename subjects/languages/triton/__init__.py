@@ -196,12 +196,14 @@ def _parameters(
     uses, left, parameters = usage.uses(kernel), iter(roles), {}
     for name in (each.name for each in listed):
         role, use = str(defaults[name]) if name in defaults else next(left, ""), uses[name]
-        is_array = use in ("input", "output") and role != "n" and name not in defaults
+        is_array = (
+            use in ("input", "output") and role not in signatures.SIZES and name not in defaults
+        )
         if annotated := builds.annotated(kernel, name):
             dtype = _DTYPES.get(annotated)
             parameters[name] = Parameter("float", dtype) if dtype else Parameter("integer")
-        elif role in (*signatures.DATA, "null") or is_array:
-            is_output = role == "y" if roles else use == "output"
+        elif signatures.is_array(role) or role == "null" or is_array:
+            is_output = "y" in role.split("|") if roles and "?" not in roles else use == "output"
             parameters[name] = Parameter(
                 "pointer", (function.output(fmt) if is_output else fmt).name
             )

@@ -113,7 +113,7 @@ class TritonBuilds:
         variant = self._for(arguments)
         if variant.runtime.fidelity != "native":
             watching.note_emulated(variant.runtime.approximations)
-        variant.routine.launch(arguments, grid, variant.routine.blocks[0])
+        variant.routine.launch(arguments, grid, variant.routine.blocks[:1])
 
     def _for(self, arguments: Sequence[Any]) -> TritonBuild:
         ruled = self._ruled(arguments) if self._rules else {}
