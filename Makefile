@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 FOLDERS := service reports engine subjects kernels reference
 TREE := build/tree
 
-.PHONY: help run test test-slow gate setup lint bench bench-service mutants advice instructions wheels certify coefficients gpu-check constraints tree
+.PHONY: help run test test-slow gate setup lint bench bench-files bench-service mutants advice instructions wheels certify coefficients gpu-check constraints tree
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -34,6 +34,9 @@ lint: setup ## run ruff, strict mypy and the import layers
 
 bench: setup ## measure the auditor's speed and memory targets
 	$(BIN)/python benchmarks/speed.py
+
+bench-files: setup ## time real files: matrices, host functions, Triton wrappers and long files
+	$(BIN)/python benchmarks/real_files.py
 
 bench-service: setup ## measure the pages, the API under load and a Dask cluster
 	$(BIN)/python benchmarks/serving.py

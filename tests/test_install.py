@@ -48,6 +48,11 @@ def test_it_serves_an_audit(way, tmp_path, store):
 
     run(python.with_name("ulpwatch"), "init", cwd=tmp_path)
     variables = os.environ | {"ULPWATCH_CACHE": str(tmp_path / "cache")}
+    (tmp_path / "a.hip").write_text("""#include <cublas_v2.h>
+        __global__ void k(float* x, int n) { for (int i = 0; i < n; ++i) x[i] = tanhf(x[i]); }
+        void launch(float* x, int n) { hipLaunchKernelGGL(k, 1, 1, 0, 0, x, n); }""")
+    explain = ("explain", "tanh", "f32", "1", "--subject", "hip:a.hip:launch")
+    assert "exact" in run(python.with_name("ulpwatch"), *explain, cwd=tmp_path)  # its headers came
     with serving(store, python=python, cwd=tmp_path, env=variables) as client:
         job = {"subjects": ["ulpwatch"], "functions": ["erf"], "dtypes": ["bf16"]}
         (result,) = finished(client, job | {"against": "torch"})
