@@ -15,7 +15,7 @@ help:
 run: .venv/serving ## serve on PORT, with a first audit under way
 	$(BIN)/ulpwatch serve --port $(PORT) --first-audit
 
-test: setup ## run the tests but the slow ones, in under five minutes
+test: setup ## run the tests but the slow ones
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
 test-slow: setup ## run the rest: whole sweeps, planted faults, kills, a cluster and installing

@@ -43,7 +43,9 @@ def warm_audits() -> Iterator[Figure]:
         subjects = [f"cuda:{file}:{name}" for name in ("scalar", "halves", "launcher")]
         for subject in (*subjects, "torch:liger_kernel.ops.swiglu:LigerSiLUMulFunction"):
             own = seconds(subject)
-            yield Figure(f"  {subject.split(':')[-1]}: {own:.1f} s; times that", own / peer, "<=", 4)
+            yield Figure(
+                f"  {subject.split(':')[-1]}: {own:.1f} s; times that", own / peer, "<=", 4
+            )
 
 
 def long_files() -> Iterator[Figure]:

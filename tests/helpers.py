@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -125,7 +126,11 @@ def fault_counts(row):
 
 def cli(*arguments, **options):
     command = [sys.executable, "-m", "ulpwatch", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    done.stderr = re.sub(
+        r"(?m)^ *\d+% after .*\n", "", done.stderr
+    )  # a slow machine shows progress
+    return done
 
 
 def strict_json(text):

@@ -75,7 +75,7 @@ def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     macros = _run(compiler, "-dM", "-E", *flags, "-x", language, os.devnull)
     types = {dtype: name for dtype, name in _TYPES.items() if _PROOFS.get(dtype, "") in macros}
 
-    def build(code: str, use: uses.Use) -> tuple[_Loaded, bytes]:
+    def build(code: str, use: uses.NameUse) -> tuple[_Loaded, bytes]:
         if "call" in use.kind:
             return _built(spec, language, code + calling.generated(_CXX_LOOP, function), "$loop")
         return _built(spec, language, code, "$ADDRESS")

@@ -176,7 +176,7 @@ def _shipped(
 def _appended(
     unit: Unit, spec: Spec, function: Function, fmt: Format
 ) -> tuple[_Compilation, Callee]:
-    def build(code: str, use: uses.Use) -> tuple[_Compilation, bytes]:
+    def build(code: str, use: uses.NameUse) -> tuple[_Compilation, bytes]:
         marks, is_known = use.declaration.attributes, use.declaration.parameters is not None
         if "call" in use.kind:
             code += calling.generated(_LOOP, function)

@@ -79,6 +79,9 @@ class Outline:
         likely = (each for each in self.declarations if each.name.endswith(last))
         found = [each for each in likely if names.is_named(bare, each.name)]
         found = [each for each in found if each.parameters is not None] or found
+        if not found and self._root.has_error and "*" not in bare and f" {last}(" in self.text:
+            # The grammar could not read all of the file. The compiler will tell what this is.
+            return [Declaration(tuple(map(NamePart, bare.split("::"))), "")]
         return [each for each in found if each.name == bare] or found
 
     @property

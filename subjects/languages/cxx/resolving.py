@@ -18,7 +18,7 @@ from ulpwatch.subjects.abi.calling import PREFIX, Callee
 from ulpwatch.subjects.base import Spec
 from ulpwatch.subjects.languages.cxx import type_names, uses
 from ulpwatch.subjects.languages.cxx.outline import Outline
-from ulpwatch.subjects.languages.cxx.uses import Use
+from ulpwatch.subjects.languages.cxx.uses import NameUse
 
 Built = TypeVar("Built")
 WRAPPER = "<ulpwatch>"
@@ -102,7 +102,7 @@ class ElementType(NamedTuple):
 class Dialect(Generic[Built]):
     types: Mapping[str, Sequence[ElementType]]  # for each dtype, the likeliest first
     device: str  # marks what is there where the code runs
-    build: Callable[[str, Use], tuple[Built, bytes]]
+    build: Callable[[str, NameUse], tuple[Built, bytes]]
     """Builds the file and this code, and adds a loop over `$EACH` or a way to call `$ADDRESS`.
 
     Also gives something that has the build's symbols in it.
@@ -135,7 +135,7 @@ def resolve(
 
 
 def _first_that_fits(
-    dialect: Dialect[Built], ways: Sequence[Use], spec: Spec, function: Function, fmt: Format
+    dialect: Dialect[Built], ways: Sequence[NameUse], spec: Spec, function: Function, fmt: Format
 ) -> tuple[Built, Callee]:
     out = function.output(fmt)
     if lacking := {fmt.name, out.name} - {*dialect.types}:
@@ -163,7 +163,9 @@ def _first_that_fits(
     raise next((each for each in errors if isinstance(each, UnsupportedError)), errors[0])
 
 
-def _preamble(dialect: Dialect[Built], use: Use, element: ElementType, output: ElementType) -> str:
+def _preamble(
+    dialect: Dialect[Built], use: NameUse, element: ElementType, output: ElementType
+) -> str:
     """With its namespaces open, a template's arguments can be written as they are beside it."""
     spaces = [part.name for part in use.declaration.parts if part.is_namespace]
     opened = (f"using namespace ::{'::'.join(spaces[: k + 1])};" for k in range(len(spaces)))
@@ -176,7 +178,7 @@ def _preamble(dialect: Dialect[Built], use: Use, element: ElementType, output: E
     )
 
 
-def _code(dialect: Dialect[Built], use: Use, spec: Spec, function: Function) -> str:
+def _code(dialect: Dialect[Built], use: NameUse, spec: Spec, function: Function) -> str:
     if use.kind in ("address", "overload"):
         cast = f"(decltype($pick({use.code}, $Rank<3>())))" if use.kind == "overload" else ""
         return _ADDRESS.format(address=f"{cast}&{use.code}", device=dialect.device)

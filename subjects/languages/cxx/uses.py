@@ -13,7 +13,7 @@ from ulpwatch.subjects.languages.cxx import type_names
 from ulpwatch.subjects.languages.cxx.outline import CALL, Declaration, Formal, Outline
 
 
-class Use(NamedTuple):
+class NameUse(NamedTuple):
     """One way to use a name. In its code, `$T` is the inputs' type and `$Y` the output's."""
 
     kind: Literal["call", "deduced call", "address", "overload"]
@@ -21,7 +21,7 @@ class Use(NamedTuple):
     declaration: Declaration
 
 
-def of(spec: Spec, outline: Outline, function: Function) -> list[Use]:
+def of(spec: Spec, outline: Outline, function: Function) -> list[NameUse]:
     """The ways that its declarations allow, with those of a scalar function first."""
     if not re.fullmatch(r"[\w:*]+(<[^;{}#\"]*)?", spec.name.replace(" ", "")):
         raise SubjectError(f"{spec.name!r} is not a C++ name.")
@@ -38,7 +38,7 @@ def of(spec: Spec, outline: Outline, function: Function) -> list[Use]:
             f"{spec.name} could be any of {'; '.join(distinct[:20])}. Name one of those."
         )
     fitting = [each for each in found if each.takes_arrays] if signatures.on_arrays(spec) else found
-    uses, refusal = dict[tuple[str, str], Use](), None
+    uses, refusal = dict[tuple[str, str], NameUse](), None
     for each in sorted(
         fitting or found, key=lambda d: (d.takes_arrays, "global" not in d.attributes)
     ):
@@ -54,7 +54,7 @@ def of(spec: Spec, outline: Outline, function: Function) -> list[Use]:
 
 def _uses(
     declared: Declaration, overloads: Sequence[Declaration], spec: Spec, function: Function
-) -> Iterator[Use]:
+) -> Iterator[NameUse]:
     written = [part for part in names.split(spec.name, "::") if part]
     given = [names.split(part.partition("<")[2].removesuffix(">")) for part in written]
     owners = [part for part in declared.parts if part.name != CALL]
@@ -72,14 +72,14 @@ def _uses(
         spelt.append(part.name + (f"<{', '.join(arguments)}>" if arguments or left else ""))
     code = "::" + "::".join(spelt)
     if declared.parameters is None:  # an alias, a variable, or a class that inherits its operator
-        yield from (Use("call", each, declared) for each in (f"{code}{{}}", code))
-        yield Use("address", code, declared)
+        yield from (NameUse("call", each, declared) for each in (f"{code}{{}}", code))
+        yield NameUse("address", code, declared)
     elif declared.takes_arrays:
-        yield Use("address", code, declared)
-        yield from [Use("overload", code, declared)] if len(overloads) > 1 else []
+        yield NameUse("address", code, declared)
+        yield from [NameUse("overload", code, declared)] if len(overloads) > 1 else []
     else:
         called = f"::{'::'.join(spelt[:-1])}{{}}.{spelt[-1]}" if declared.is_functor else code
-        yield Use("deduced call" if deduces else "call", called, declared)
+        yield NameUse("deduced call" if deduces else "call", called, declared)
 
 
 def _missing(
