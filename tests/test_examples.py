@@ -55,7 +55,7 @@ def test_what_the_examples_show(vulkan):
     backward = found("backward", "gelu_grad")[1]
     source = (ROOT / "examples" / "dfdx_gelu.cu").read_bytes()
     assert backward["source_sha256"] == hashlib.sha256(source).hexdigest()
-    assert "nvrtc" in backward["versions"]
+    assert "nvcc" in backward["versions"]
     command = kinds(backward)["special_values"]["message"].partition("Reproduce: ")[2]
     python = command.replace("&& ulpwatch", f"&& {done.args[0]} -m ulpwatch")
     again = subprocess.run(python, shell=True, cwd=ROOT, capture_output=True, text=True, check=True)

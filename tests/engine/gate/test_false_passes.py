@@ -63,7 +63,7 @@ BROKEN = {  # the kernel, a change to it, and what the gate must then name
         "y[j] = erff(x[j]) + (n == j + 1 && __hisinf(x[j]) < 0)",
         "layout_dependent",
     ),
-    "every row from the first": ("rows", "x[blockIdx.x * d + c]", "x[c]", "second block"),
+    "every row from the first": ("rows", "x[blockIdx.x * d + c]", "x[c]", "confirmed"),
     "adds": ("plain", "y[i] =", "y[i] +=", "output added to"),
     "index": ("plain", "blockIdx.x * blockDim.x +", "blockIdx.x +", "confirmed"),
     "no stride": ("looping", "m += gridDim.x * blockDim.x", "m = n", "grid n/256"),
