@@ -167,6 +167,7 @@ class Placement(NamedTuple):
     check: Literal["inputs", "guards", "page_after", "page_before"] | None = None
     order: ThreadOrder = "usual"  # of an emulated kernel's threads
     columns: int = 0  # of the matrices, for a kernel that has `widths`; 0 leaves them to it
+    rows: int = 0  # likewise. With a bias, each input is then judged in one of so many rows.
     other_driver: bool = False  # with the built-in functions as another driver may define them
 
 
@@ -186,6 +187,8 @@ class Kernel:
     placed: Callable[[Placement], ArrayFunction] | None = None  # where we lay out its arrays
     arrays: tuple[str, ...] = ()  # those that the user's own compiled code indexes
     widths: tuple[int, ...] = ()  # if it takes matrices, the numbers of columns to try
+    has_bias: bool = False  # its x2 is one row
+    picks_grid: bool = False  # it is a host function, which launches kernels itself
     aligned: int = 1  # bytes. No probe gives it an array that is less well aligned.
     has_other_driver: bool = False
     out: Format | None = None  # of its output, if not that of its inputs. The worker sets it.

@@ -51,7 +51,14 @@ def of(spec: Spec) -> list[Candidate]:
         made = {each.name.partition("<")[0] for each in shipped}
         others = [each for each in _declared(spec, unit.outline) if each.name not in made]
         # Each dtype of a template takes a build of the whole file. Its kernels tell which it has.
-        return [*shipped, *(each._replace(is_sampled=bool(shipped)) for each in others)]
+        built = {pair for each in shipped for pair in each.dtypes}
+        return shipped + [
+            each._replace(
+                dtypes=tuple(sorted(each.dtypes, key=lambda pair: pair not in built)),
+                is_sampled=bool(shipped),
+            )
+            for each in others
+        ]
     if spec.kind == "c:":
         return _declared(spec, c.outline_of(spec))
     if spec.kind == "python:":

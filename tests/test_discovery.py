@@ -101,6 +101,19 @@ def test_from_a_file_to_a_gate_that_sees_one_line(project):
 
 
 @pytest.mark.slow
+def test_the_options_of_a_build_pass_over_a_file_in_another_language(project):
+    (project / "a.py").write_text("from numpy import tanh\ndef f(x): return tanh(x)")
+    (project / "a.c").write_text(
+        "float one; void fill(void) { one = ONE; } float f(float x) { return x < 0 ? 0 : one * x; }"
+    )
+    done = cli("init", "a.c", "a.py", "-DONE=1", "--setup", "fill", cwd=project)
+    assert done.returncode == 0, done.stderr
+    in_c, in_python = tomllib.loads((project / "ulpwatch.toml").read_text())["case"]
+    assert (in_c["function"], in_c["flags"], in_c["setup"]) == (["relu"], ["-DONE=1"], "fill")
+    assert {*in_python} == {"subject", "function", "dtype"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "functions"),
     [

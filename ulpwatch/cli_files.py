@@ -3,6 +3,7 @@
 import json as jsonlib
 import os
 import re
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +14,7 @@ from ulpwatch import options
 from ulpwatch.reference.errors import UsageError
 
 if TYPE_CHECKING:
-    from ulpwatch.engine.discovery.survey import Found, Survey
+    from ulpwatch.engine.discovery.survey import BuildOptions, Found, Survey
 
 Files = Annotated[list[str] | None, Argument(metavar="FILE...", help="Source files with kernels.")]
 _HEADING = """\
@@ -32,6 +33,7 @@ def subjects(
     include: options.Includes = None,
     define: options.Defines = None,
     compile_commands: options.CompileCommands = None,
+    setup: options.Setup = None,
     json: options.Json = False,
 ) -> None:
     """List what a file offers, each as a command. With no file, list what can run here."""
@@ -41,10 +43,9 @@ def subjects(
         terminal.show_subjects()
         return
     flags, listed = options.compiler_flags(flag, include, define), []
-    words = [each if re.match("-[ID]", each) else f"--flag={each}" for each in flags]
-    words += ["--compile-commands", compile_commands] if compile_commands else []
-    for source in sources:
-        survey = _survey(source, flags, compile_commands)
+    for source, given, survey in _surveys(sources, flags, compile_commands, setup):
+        words = [each if re.match("-[ID]", each) else f"--flag={each}" for each in given.flags]
+        words += ["--compile-commands", given.compile_commands] if given.compile_commands else []
         found = [each._asdict() | {"command": each.command(words)} for each in survey.found]
         listed.append({"file": source, "found": found, "others": survey.others})
         if not json:
@@ -62,6 +63,7 @@ def init(
     include: options.Includes = None,
     define: options.Defines = None,
     compile_commands: options.CompileCommands = None,
+    setup: options.Setup = None,
     suite: Annotated[Path, Option(metavar="FILE", help="Where to write it.")] = Path(
         "ulpwatch.toml"
     ),
@@ -74,27 +76,33 @@ def init(
     text, advice = (files("ulpwatch") / "starter.toml").read_text(), "Name your kernels in it"
     if sources:
         flags = options.compiler_flags(flag, include, define)
-        surveys = {each: _survey(each, flags, compile_commands, True) for each in sources}
-        remarks = [line for each in surveys.items() for line in _passed_over(*each)]
-        found = [each for survey in surveys.values() for each in survey.found]
-        if not found:
+        tables, remarks = list[str](), list[str]()
+        for source, given, survey in _surveys(sources, flags, compile_commands, setup, True):
+            tables += (_table(each, given, suite.parent) for each in survey.found)
+            remarks += _passed_over(source, survey)
+        if not tables:
             raise UsageError("\n".join(["No kernel was found, so no suite was written.", *remarks]))
-        tables = (_table(each, flags, compile_commands, suite.parent) for each in found)
         text = "\n".join([_HEADING, *tables, *remarks, ""])
-        advice = f"Check its {len(found)} case{'' if len(found) == 1 else 's'}"
+        advice = f"Check its {len(tables)} case{'' if len(tables) == 1 else 's'}"
     with userfiles.written_whole(suite, overwrite=False) as file:
         file.write(text.encode(errors="replace"))
     print(f"Wrote {suite}. {advice}, then run: ulpwatch gate --update")
 
 
-def _survey(
-    source: str, flags: list[str], database: str | None, kernels_first: bool = False
-) -> "Survey":
+def _surveys(
+    sources: list[str],
+    flags: list[str],
+    database: str | None,
+    setup: str | None,
+    kernels_first: bool = False,
+) -> "Iterator[tuple[str, BuildOptions, Survey]]":
     from ulpwatch import terminal
-    from ulpwatch.engine.discovery.survey import survey
+    from ulpwatch.engine.discovery.survey import BuildOptions, shared_out, survey
 
-    with terminal.progress_bar() as progress:
-        return survey(source, flags, database, progress, kernels_first)
+    for source, given in shared_out(sources, BuildOptions(flags, database, setup)).items():
+        with terminal.progress_bar() as progress:
+            done = survey(source, given, progress, kernels_first)
+        yield source, given, done
 
 
 def _passed_over(source: str, survey: "Survey") -> list[str]:
@@ -106,7 +114,7 @@ def _passed_over(source: str, survey: "Survey") -> list[str]:
     return ["# " + re.sub(r"[\x00-\x1f\x7f]+", " ", line) for line in lines]
 
 
-def _table(found: "Found", flags: list[str], database: str | None, folder: Path) -> str:
+def _table(found: "Found", given: "BuildOptions", folder: Path) -> str:
     """A suite's paths start from its own folder."""
 
     def moved(path: str) -> str:
@@ -119,8 +127,10 @@ def _table(found: "Found", flags: list[str], database: str | None, folder: Path)
         "function": found.functions,
         "dtype": found.dtypes,
         "out_dtype": found.out_dtype,
-        "flags": [f"-I{moved(each[2:])}" if each.startswith("-I") else each for each in flags],
-        "compile_commands": database and moved(database),
+        "flags": [
+            f"-I{moved(each[2:])}" if each.startswith("-I") else each for each in given.flags
+        ],
+        "compile_commands": given.compile_commands and moved(given.compile_commands),
         **found.declared,
     }
     rows = (

@@ -30,6 +30,7 @@ class TwoRoundings(NamedTuple):
     words: str  # what is rounded
     through: Format
     outputs: Callable[[Inputs], Floats]
+    is_own: bool = False  # it starts from the subject's own F, with whatever error that has
 
 
 def find(evidence: Evidence) -> tuple[Finding, Mask] | None:
@@ -39,19 +40,20 @@ def find(evidence: Evidence) -> tuple[Finding, Mask] | None:
         p = p.joined(evidence.points)  # a cast through a wide format shows only beside a tie
     p = p[np.isfinite(p.error) & (abs(p.r) >= out.least_normal)]
     wrong, best = p.misrounded, None
+    is_inexact = abs(np.frexp(evidence.function.form.scale(p.inputs))[0]) != 0.5  # as a product
     for way in _ways(evidence) if wrong.sum() >= _FEWEST else ():
         if way.through.bits >= max(32, evidence.fmt.bits) and way.through.bits > out.bits:
             continue  # that is how a sound kernel works
         predicted = out.round(way.outputs(p.inputs))
-        telling, fits = predicted != p.r, predicted == p.y
+        telling, fits = (predicted != p.r) & (is_inexact | (not way.is_own)), predicted == p.y
         if telling.sum() < _FEWEST or fits[telling].mean() < _FOLLOWED:
             continue
         # A simpler explanation comes first, and stands unless another is clearly better.
         if fits[wrong].mean() >= _EXPLAINED and (not best or (~fits).sum() < best[0] * 0.75):
-            best = (~fits).sum(), way, fits
+            best = (~fits).sum(), way, fits, telling
     if best is None:
         return None
-    _, way, fits = best
+    _, way, fits, telling = best
     every = evidence.points
     predicted = out.round(way.outputs(every.inputs))
     explained = (predicted == every.y) | (np.isnan(predicted) & np.isnan(every.y))
@@ -60,13 +62,15 @@ def find(evidence: Evidence) -> tuple[Finding, Mask] | None:
         f"That explains {fits[wrong].mean():.0%} of its misrounded outputs at ordinary inputs, "
         f"where errors reach {abs(p.error[fits]).max():.3g} ULP."
     )
-    if (explained & evidence.beyond_noise(every)).any():
+    if way.is_own:
+        why = "Each output is the one that it gives for x alone, times the other operands."
+    elif (explained & evidence.beyond_noise(every)).any():
         why += " They are larger where that intermediate underflows, or the function is steep."
     is_usual = way.through.bits >= 32 and way.through.precision >= out.precision
     why += "" if is_usual else " Keep it in float32, and round once."
     severity: Severity = "note" if is_usual else "warning"
     found = Finding("double_rounding", severity, what)
-    return evidence.shown_throughout(found, why, p, fits & wrong, explained), explained
+    return evidence.shown_throughout(found, why, p, fits & telling, explained), explained
 
 
 def _ways(evidence: Evidence) -> Iterator[TwoRoundings]:
@@ -132,9 +136,9 @@ def _ways(evidence: Evidence) -> Iterator[TwoRoundings]:
             yield TwoRoundings(words, fmt, partial(product, true, fmt, f"F{a}r{b}{last}"))
             yield TwoRoundings(both, fmt, partial(product, true, fmt, f"Fr{a}r{b}{last}"))
     if form.factors and can_call:
-        yield TwoRoundings(name, fmt, partial(product, own, fmt, f"Fr{numbers}"))
+        yield TwoRoundings(name, fmt, partial(product, own, fmt, f"Fr{numbers}"), True)
         for a, b in permutations(numbers) if form.factors == 2 else ():
             words = f"each of {name} and {name} {names[int(a)]}"
-            yield TwoRoundings(words, fmt, partial(product, own, fmt, f"Fr{a}r{b}"))
+            yield TwoRoundings(words, fmt, partial(product, own, fmt, f"Fr{a}r{b}"), True)
     if form.ordered and fmt.bits < 32 and not form.is_gradient:
         yield TwoRoundings(f"the factor {name} / x", fmt, rounded_gate)

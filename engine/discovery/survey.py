@@ -42,17 +42,32 @@ class Survey(NamedTuple):
     others: dict[str, str]  # why each other entry is not among them
 
 
+class BuildOptions(NamedTuple):
+    flags: Sequence[str] = ()
+    compile_commands: str | None = None
+    setup: str | None = None
+
+
+def shared_out(files: Sequence[str], given: BuildOptions) -> dict[str, BuildOptions]:
+    """Beside CUDA and C files, a file of another language gets none of their options."""
+    of_c = [each for each in files if entries.kind_of(Path(each)) in ("cuda:", "hip:", "c:")]
+    return {each: given if each in (of_c or files) else BuildOptions() for each in files}
+
+
 def survey(
     file: str,
-    flags: Sequence[str],
-    compile_commands: str | None,
+    given: BuildOptions,
     progress: runner.Progress,
     kernels_first: bool = False,
 ) -> Survey:
     """With `kernels_first`, scalar functions are tried only if no kernel is found."""
     kind = entries.kind_of(Path(file))
     (whole,) = registry.configured(
-        [registry.parse(f"{kind}{file}:_", "cpu")], flags, None, compile_commands
+        [registry.parse(f"{kind}{file}:_", "cpu")],
+        given.flags,
+        None,
+        given.compile_commands,
+        setup=given.setup,
     )
     count, done = len(os.sched_getaffinity(0)), Survey([], {})
     with ExitStack() as stack:

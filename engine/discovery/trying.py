@@ -1,5 +1,6 @@
 """In a worker: tries an entry of a file, to learn what it computes and how it is called."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -56,7 +57,7 @@ def try_entry(spec: Spec, entry: entries.Candidate) -> list[Working] | str:
             if entry.is_sampled:
                 break
         except _FAILURES as error:
-            reasons.append(str(error))
+            reasons.append(re.sub(r" for identity\w*", "", str(error)))
             if not (known or isinstance(error, UnsupportedError) or spec.kind in ("ptx:", "llvm:")):
                 break
     return found or reasons[-1]

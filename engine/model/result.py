@@ -3,7 +3,7 @@
 import operator
 import shlex
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -63,7 +63,7 @@ class Result(BaseModel):
     flags: list[str] = []
     signature: str | None = None
     grid: str | None = None
-    block: int | str | None = None
+    block: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     multiple: int | None = None
     aligned: int | None = None
     setup: str | None = None

@@ -86,6 +86,11 @@ def _of_outputs(
     elif kind != "unwritten":
         why += f"; in a plain array of {SIZE:,} it gives {function.output(fmt).show(found.usual)}"
     why += f". Outputs that differ: {counts}."
+    is_by_size = all(
+        p.name in ("alone", "lengths") and not m.always_unwritten for p, m in these.items()
+    )
+    if kind == "unwritten" and is_by_size:
+        why += " If it is never given such a size, declare --multiple."
     extent = AffectedRange.of(
         min(m.low for m in these.values()), max(m.high for m in these.values())
     )

@@ -31,6 +31,7 @@ _RAGGED, _MOST_SHIFT = 259, 19
 _LENGTHS = (2, *(2**k + d for k in range(2, 9) for d in (-1, 0, 1)), 1023, 1025, 4095, 4099, 4351)
 _LARGE = dict(zip(LARGE, (65536 * 1024 + _RAGGED, 2**31 + _RAGGED), strict=True))
 _SPECIAL, _TAILED = 16, 287  # each of the first values ends an array that has a tail
+_PAST_A_CARD = 4355  # blocks. An H100 holds 4,224 at once.
 _SPARE = 5  # a call may need this many times its input: the output, and copies of both
 _FENCED = 17 * 64  # bytes: whole vectors, so that both ends are aligned, but not whole blocks
 
@@ -70,7 +71,8 @@ def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
                 return [moved, _long(SIZE + 3)]
             ending = (_long(_TAILED, (k + 1 - _TAILED) % SIZE) for k in range(_SPECIAL))
             ragged = (_long(n, 37 * n % SIZE) for n in _LENGTHS)
-            return [moved, *ragged, *ending, _long(2**16 + _RAGGED), *_matrices(kernel)]
+            longer = (_long(2**16 + _RAGGED), *_matrices(kernel), *_for_its_grid(kernel, case))
+            return [moved, *ragged, *ending, *longer]
         case "offsets" | "unequal_offsets":
             return _offsets(kernel, case, together=name == "offsets")
         case "strided" | "transposed" if not kernel.views:
@@ -127,6 +129,26 @@ def _matrices(kernel: Kernel) -> list[ProbeCall]:
             f"in a matrix of {rows} by {width:,}", rows * width, placement=Placement(columns=width)
         )
         for rows, width in shapes
+    ]
+
+
+def _for_its_grid(kernel: Kernel, case: Case) -> list[ProbeCall]:
+    """Code that launches kernels may cap its grid at what a card holds, or treat one row apart."""
+    is_wrapper = case.spec.kind in ("python:", "torch:") and (
+        kernel.runtime.fidelity != "native" or kernel.runtime.device != "cpu"
+    )
+    if not (kernel.picks_grid or is_wrapper):
+        return []
+    if not kernel.widths:
+        return [_long(_PAST_A_CARD * 1024 + 3)]
+    width = min(kernel.widths, key=lambda each: abs(each - 1024))
+    return [
+        ProbeCall(
+            f"in a matrix of {rows:,} by {width:,}",
+            width if kernel.has_bias else rows * width,
+            placement=Placement(columns=width, rows=rows),
+        )
+        for rows in (1, min(_PAST_A_CARD, _PAST_A_CARD * 1024 // width))
     ]
 
 

@@ -107,19 +107,26 @@ def adapt(
         else:
             launch, facts, _ = inference.infer(routine, spec, stated, function, each)
 
-        packed = callee.lanes * max(each.bits, launch.out.bits) // 8 if callee.lanes > 1 else 1
+        lanes = max(callee.lanes, *(parameter.lanes for parameter in routine.parameters))
+        packed = lanes * max(each.bits, launch.out.bits) // 8 if lanes > 1 else 1
         adds = ("It adds to its output, which started as -0.",) if launch.adds else ()
+        strides = ["each row's stride at its length"] * (launch.roles.count("cols") > 1)
         return Kernel(
             launch.run,
             replace(
-                runtime.with_notes(*callee.notes, *adds), inferred={**callee.inferred, **facts}
+                runtime.with_notes(*callee.notes, *adds),
+                inferred={**callee.inferred, **facts},
+                held_constant=(*runtime.held_constant, *strides),
             ),
             routine.memory(each, function.out),
             offsets=not routine.copies,
             placed=launch.placed,
             arrays=() if callee.looped else tuple(filter(signatures.is_array, launch.roles)),
             widths=launch.widths,
-            aligned=spec.aligned or int(facts.get("aligned", packed)),
+            has_bias="bias" in launch.roles,
+            picks_grid=not routine.has_grid
+            and (routine.checks_accesses or routine.gpu is not None),
+            aligned=spec.aligned or max(int(facts.get("aligned", 1)), packed),
             has_other_driver=routine.other_driver is not None,
         )
 

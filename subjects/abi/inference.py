@@ -5,6 +5,7 @@ that a caller would write are tried, and one is taken only if it writes every ou
 element's own inputs. Anything else is an error, since its figures would be of our guess.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,9 +13,10 @@ import numpy as np
 
 from ulpwatch.kernels import watching
 from ulpwatch.reference.errors import MisalignedError, RefusedError, SubjectError, UnconfirmedError
-from ulpwatch.reference.formats import Format
+from ulpwatch.reference.formats import Format, widen
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.abi import roles, signatures
+from ulpwatch.subjects.abi.arrays import SIZE
 from ulpwatch.subjects.abi.flat_trial import FlatTrial, Inferred
 from ulpwatch.subjects.abi.launch import CompiledRoutine, Launch
 from ulpwatch.subjects.abi.matrix_trial import MatrixTrial
@@ -77,9 +79,15 @@ def what_to_declare(spec: Spec, routine: CompiledRoutine | None = None) -> str:
 def _tried(
     launch: Launch, spec: Spec, function: Function, is_guess: bool, declared: bool
 ) -> Inferred:
-    launch = replace(launch, multiple=spec.multiple or 1)
+    sizes = list(filter(None, map(signatures.size, launch.roles)))
+    least = math.lcm(*(each.divisor for each in sizes))
+    launch = replace(launch, multiple=math.lcm(spec.multiple or 1, least))
     is_matrix = launch.takes_matrices
-    if is_matrix and "cols" not in launch.roles and not {"n", "rows"} <= {*launch.roles}:
+    if (
+        is_matrix
+        and all(each.of != "cols" for each in sizes)
+        and not {"n", "rows"} <= {*launch.roles}
+    ):
         if not spec.multiple:
             raise UnconfirmedError("It is not told `cols`, so give its columns as --multiple.")
         launch = replace(launch, widest=spec.multiple)
@@ -97,9 +105,11 @@ def _tried(
         except SubjectError as error:
             raise (SubjectError(f"{error} {log.stray}") if log.stray else error) from None
         launch = found.launch
+        if is_guess and launch.adds and not _only_adds(launch, function):
+            raise SubjectError("In a trial it read its output's array, as if that held an input.")
         if finds_multiple and launch.routine.has_grid:
             launch = _with_multiple(launch, function)
-    if finds_multiple and launch.multiple > 1:
+    if finds_multiple and launch.multiple > least:
         aligned = spec.aligned or min(launch.multiple * launch.fmt.bits // 8, _VECTOR)
         facts = {"multiple": str(launch.multiple)} | (
             {} if spec.aligned else {"aligned": str(aligned)}
@@ -108,12 +118,25 @@ def _tried(
     return found
 
 
+def _only_adds(launch: Launch, function: Function) -> bool:
+    """Whether what its output held is simply added to, as far as rounding lets that be seen."""
+    memory, x = launch.routine.memory(launch.fmt, launch.out), np.resize(roles.POINTS, SIZE)
+    trial = replace(launch, adds=False, least_room=roles.ROOM)
+    inputs = [memory.put(launch.fmt.narrow(x)) for _ in function.arguments]
+    plain, *moved = (
+        widen(memory.output(trial.placed(Placement(held))(*inputs))) for held in (-0.0, -6.0, 6.0)
+    )
+    gaps = abs(np.array(moved) - plain - [[-6], [6]])
+    return not (gaps > 1 + abs(plain) / 4).mean() > 0.25
+
+
 def _with_multiple(launch: Launch, function: Function) -> Launch:
     """With the least power of two whose odd multiples it neither refuses nor faults on."""
     if not (launch.routine.checks_accesses or launch.routine.gpu is not None):
         return launch  # the host's own code cannot refuse and go on
     memory, refusals = launch.routine.memory(launch.fmt), list[SubjectError]()
-    for multiple in (1 << k for k in range(MOST_MULTIPLE.bit_length())):
+    for power in (1 << k for k in range(MOST_MULTIPLE.bit_length())):
+        multiple = math.lcm(power, launch.multiple)
         trial = replace(launch, multiple=multiple, least_room=roles.ROOM)
         columns = 33 * multiple if multiple < 64 else multiple
         x = launch.fmt.narrow(np.resize(roles.POINTS, 3 * columns))

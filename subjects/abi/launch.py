@@ -101,6 +101,7 @@ class Launch:
         if "bias" not in self.roles:
             return _joined([self._matrix(piece, columns) for piece in pieces])
         rows = min(max(count // columns, 2), 37) if self.placement.columns else 3
+        rows = self.placement.rows or rows
         return _joined([self._biased(piece, rows, columns, k) for k, piece in enumerate(pieces)])
 
     def _flat(self, inputs: Sequence[Any]) -> Any:
@@ -115,8 +116,8 @@ class Launch:
         return self.once(inputs, shape, {"n": n}, grid, block)[: len(inputs[0])]
 
     def _matrix(self, inputs: Sequence[Any], columns: int) -> Any:
-        """There are always two rows or more, as a kernel that ignores its row is right in one."""
-        rows = max(-(-len(inputs[0]) // columns), 2)
+        """Only a probe asks for a single row, in which a kernel that ignores its row is right."""
+        rows = max(-(-len(inputs[0]) // columns), self.placement.rows or 2)
         values = {"n": rows * columns, "rows": rows, "cols": columns}
         block = extents.sizes(self.block, values)
         shape = ArrayShape(rows, columns, max(rows * columns + SIZE, self.least_room))
@@ -126,7 +127,7 @@ class Launch:
     def _biased(self, inputs: Sequence[Any], rows: int, columns: int, turn: int) -> Any:
         """Each point has a column, and one row of it. Its other rows hold other points' inputs."""
         count, at = len(inputs[0]), np.arange(columns)
-        own_row = (at + turn) % rows
+        own_row = (at * -(-rows // columns) + turn) % rows
         source = ((at + np.arange(rows)[:, None] - own_row) % count).ravel()
         y = self._matrix([x if k == 1 else x[source] for k, x in enumerate(inputs)], columns)
         return y[(own_row * columns + at)[:count]]
@@ -148,7 +149,9 @@ class Launch:
             if signatures.is_array(role)
             else arrays.unjudged(role, parameter.dtype)
             if parameter.kind == "pointer" and role != "null"
-            else values.get(role) or signatures.bits(role, parameter.dtype)
+            else extents.sizes(role, values)[0]
+            if signatures.size(role)
+            else signatures.bits(role, parameter.dtype)
             for role, parameter in zip(self.roles, routine.parameters, strict=True)
         ]
         other = routine.other_driver if how.other_driver else None

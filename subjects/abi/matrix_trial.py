@@ -44,6 +44,8 @@ class MatrixTrial:
                 "In a trial one of its integers made no difference, so it may be no size."
             )
         adds = not launch.in_place and self._adds(launch)
+        if adds and not declared and (failure := self._tried(replace(launch, adds=True), *_SMALL)):
+            raise SubjectError(f"In a trial {failure}")
         facts = {"output": "added to" if adds else "overwritten"}
         facts |= {"grid": launch.grid} if launch.routine.has_grid and not grid else {}
         facts |= {"widest row": str(launch.widest)} if launch.widest < self._launch.widest else {}
@@ -135,8 +137,9 @@ class MatrixTrial:
         rows, columns = 5, launch.rounded_up(_SMALL[1])
         values = {"n": rows * columns, "rows": rows, "cols": columns}
         for k, role in enumerate(launch.roles):
-            if role in signatures.SIZES:
-                roles = [*launch.roles[:k], str(values[role] // 2), *launch.roles[k + 1 :]]
+            if signatures.size(role):
+                (right,) = extents.sizes(role, values)
+                roles = [*launch.roles[:k], str(right // 2), *launch.roles[k + 1 :]]
                 changed = replace(launch, roles=roles, widest=columns)
                 try:
                     if not self._failure(changed, rows, columns):

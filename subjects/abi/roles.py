@@ -36,7 +36,8 @@ def candidates(
         arrays = [["x|x2", *inputs[2:]]]
     if not arrays:
         raise signatures.unclear(spec, function, routine.parameters)
-    for sized in _sizes(len(sizes)):
+    lanes = routine.parameters[output].lanes
+    for sized in (each for plain in _sizes(len(sizes)) for each in _in_vectors(plain, lanes)):
         for names in arrays:
             if len(names) < count:
                 roles = dict(zip((k for k in pointers if k != output), names, strict=True))
@@ -45,7 +46,7 @@ def candidates(
                 roles = dict(zip(pointers, names, strict=True))
                 roles[output] += "y"
             roles |= dict(zip(sizes, sized, strict=True))
-            needs_columns = signatures.of_matrices(names) and "cols" not in sized
+            needs_columns = signatures.of_matrices(names) and not signatures.of_matrices(sized)
             if roles[output] != "biasy" and not needs_columns:
                 yield [roles.get(k, role) for k, role in enumerate(given)]
 
@@ -60,6 +61,12 @@ def _sizes(count: int) -> Iterator[list[str]]:
         for at in range(count)
     )
     return chain(one, [["cols"] * count])
+
+
+def _in_vectors(sizes: list[str], lanes: int) -> list[list[str]]:
+    """A kernel whose arrays are of vectors, such as half2, may count a row's columns in those."""
+    counted = [f"cols/{lanes}" if each == "cols" else each for each in sizes]
+    return [counted, sizes] if lanes > 1 and "cols" in sizes else [sizes]
 
 
 def _output(

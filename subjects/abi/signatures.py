@@ -11,13 +11,13 @@ import numpy as np
 from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UnsupportedError, UsageError
 from ulpwatch.reference.formats import FORMATS, Format
 from ulpwatch.reference.forms import ARGUMENTS, Function
+from ulpwatch.subjects.abi import extents
 from ulpwatch.subjects.base import Spec
 
 _IN_PLACE = tuple(f"{name}y" for name in ARGUMENTS)
 DATA = (*ARGUMENTS, "y", *_IN_PLACE, "bias")
-SIZES = ("n", "rows", "cols")
 OF_CALLABLES = ("forward", "gradient")
-_WORDS = (*DATA, *SIZES, *OF_CALLABLES, "null", "_", "?")
+_WORDS = (*DATA, "n", "rows", "cols", *OF_CALLABLES, "null", "_", "?")
 _MOST_SIZES = 4  # that a trial will try to tell apart
 _HOW = (
     "x, x2 and x3 are the inputs, y the output, xy or x2y an input that the output replaces, x|x2 "
@@ -37,6 +37,7 @@ class UnclearError(UnconfirmedError):
 class Parameter(NamedTuple):
     kind: Literal["pointer", "integer", "float", "unused", "other"]  # a stream is unused
     dtype: str | None = None  # of a float, or of what a pointer is declared to point to
+    lanes: int = 1  # the numbers in what it points to: 2 for a half2
 
     def __str__(self) -> str:
         return (
@@ -45,7 +46,7 @@ class Parameter(NamedTuple):
 
 
 def normalised(text: str) -> str:
-    roles = re.sub(r"\s*\|\s*", "|", text.lower()).replace(",", " ").split()
+    roles = re.sub(r"\s*([|/])\s*", r"\1", text.lower()).replace(",", " ").split()
     for role in roles or [""]:
         halves = role.split("|")
         if len(halves) == 2 and {*halves} <= {*DATA, "_"} - {"bias"} and is_array(role):
@@ -55,13 +56,19 @@ def normalised(text: str) -> str:
                 )
             continue
         try:
-            if role not in _WORDS and not math.isfinite(float(role)):
+            if not (role in _WORDS or size(role) or math.isfinite(float(role))):
                 raise ValueError
         except ValueError:
             raise UsageError(f"A signature cannot hold {role[:40]!r}. {_HOW}") from None
-    if "?" in roles and any(is_array(role) or role in SIZES for role in roles):
+    if "?" in roles and any(is_array(role) or size(role) for role in roles):
         raise UsageError("A signature with ? leaves all of the arrays and sizes to a trial.")
     return ",".join(roles)
+
+
+def size(role: str) -> extents.SizeTerm | None:
+    """What it counts, if it is a size: `cols`, or `cols/2` for columns in pairs."""
+    found = re.fullmatch(r"(n|rows|cols)|(cols)/([1-9]\d?)", role)
+    return found and extents.SizeTerm(found[1] or found[2], int(found[3] or 1))
 
 
 def is_array(role: str) -> bool:
@@ -95,7 +102,9 @@ def constants(spec: Spec) -> list[str]:
     """The operands that a signature holds at one value, in words."""
     listed = enumerate(spec.signature.split(",") if spec.signature else (), 1)
     return [
-        f"parameter {k} at {role}" for k, role in listed if role not in _WORDS and "|" not in role
+        f"parameter {k} at {role}"
+        for k, role in listed
+        if not (role in _WORDS or is_array(role) or size(role))
     ]
 
 
@@ -139,7 +148,7 @@ def implied(role: str, fmt: Format) -> Parameter:
     """The type that a role implies, where none is declared: `2` is an integer, `2.0` a float."""
     if is_array(role) or role in ("null", "_"):
         return Parameter("pointer")
-    is_integer = role in (*SIZES, "?") or role.lstrip("-").isdigit()
+    is_integer = size(role) or role == "?" or role.lstrip("-").isdigit()
     return Parameter("integer") if is_integer else Parameter("float", fmt.name)
 
 
@@ -151,8 +160,8 @@ def of_routine(spec: Spec, function: Function, parameters: Sequence[Parameter]) 
     def fits(role: str, kind: str) -> bool:
         if role in ("?", "_", "null"):
             return role == "_" or kind in ("pointer", "integer" if role == "?" else "unused")
-        if role in SIZES or is_array(role):
-            return kind == ("integer" if role in SIZES else "pointer")
+        if size(role) or is_array(role):
+            return kind == ("integer" if size(role) else "pointer")
         return role not in _WORDS and (kind in ("pointer", "float") or float(role).is_integer())
 
     kinds = [each.kind for each in parameters]

@@ -30,6 +30,10 @@ TYPES = {
     "float8_e4m3fn": ElementType("__nv_fp8_e4m3", "#include <cuda_fp8.h>"),
     "float8_e5m2": ElementType("__nv_fp8_e5m2", "#include <cuda_fp8.h>"),
 }
+_PAIRS = {
+    dtype: TYPES[dtype]._replace(name=f"{TYPES[dtype].name}2")
+    for dtype in ("float32", "float16", "bfloat16")
+}
 _OF_FRAMEWORKS = {
     "float16": ("c10::Half", "cutlass::half_t"),
     "bfloat16": ("c10::BFloat16", "cutlass::bfloat16_t"),
@@ -181,7 +185,7 @@ def _appended(
         if "call" in use.kind:
             code += calling.generated(_LOOP, function)
             try:
-                return _Compilation(code, calling.LOOP), unit.source.ptx(code).encode()
+                text = unit.source.ptx(code)
             except SubjectError as error:
                 if is_known and "device" not in marks and "__host__ function" in str(error):
                     raise SubjectError(
@@ -189,6 +193,11 @@ def _appended(
                         "or audit it as a c: subject."
                     ) from None
                 raise
+            # Code that runs off the end of a function is undefined, and nvcc leaves nothing of it.
+            loop = text.partition(f".entry {calling.LOOP}(")[2].partition("\n}")[0]
+            if not re.search(r"\b(st\.|call)", loop):
+                raise UnsupportedError(f"{spec.name} returns no value for {fmt.name}.")
+            return _Compilation(code, calling.LOOP), text.encode()
         if "device" in marks and "host" not in marks:
             raise SubjectError(f"{spec.name} takes pointers, so it must be a __global__ kernel.")
         is_kernel = "global" in marks or not is_known
@@ -202,7 +211,7 @@ def _appended(
     needed = {fmt.name, function.output(fmt).name, "float32"}
     types = {d: unit.element_types(d, spec.name) if d in needed else [TYPES[d]] for d in TYPES}
     return resolving.resolve(
-        resolving.Dialect(types, "__device__", build), spec, unit.outline, function, fmt
+        resolving.Dialect(types, "__device__", build, _PAIRS), spec, unit.outline, function, fmt
     )
 
 

@@ -105,6 +105,7 @@ class CallLayout:
             memory=HOST,
             views=False,
             widths=tuple(dict.fromkeys(map(self.padded, _WIDTHS))) if self.rank > 1 else (),
+            has_bias=self.bias,
             aligned=self.aligned,
         )
 
@@ -113,12 +114,15 @@ class CallLayout:
 
     def _run(self, kernel: Kernel, placement: Placement, *inputs: HostArray) -> HostArray:
         count, columns = len(inputs[0]), self.padded(placement.columns or self.columns)
-        rows = max(-(-count // columns), 2)
+        rows = max(-(-count // columns), placement.rows or 2)
         shape = (rows, columns) if self.rank > 1 else (self.padded(count),)
         arrays = dict(zip(ARGUMENTS, (np.resize(x, shape) for x in inputs), strict=False))
         kernel = replace(kernel, run=kernel.placed(placement)) if kernel.placed else kernel
         if not self.bias:
             return self._call(kernel, placement, arrays).ravel()[:count]
+        if placement.rows:  # the rows are alike
+            y = self._call(kernel, placement, arrays | {"x2": arrays["x2"][0]})
+            return np.asarray(y[np.linspace(0, rows - 1, count, dtype=int), np.arange(count)])
         # Each row has a bias of its own. It is called beside a neighbour, whose output is dropped.
         outputs = []
         for row, bias in enumerate(arrays["x2"]):

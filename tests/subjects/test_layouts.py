@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ulpwatch
 from tests.helpers import audited
+from ulpwatch.engine.storage.store import Store
 from ulpwatch.reference.errors import SubjectError, UnconfirmedError, UsageError
 from ulpwatch.reports import figures
 from ulpwatch.subjects import registry
@@ -40,6 +42,8 @@ __global__ void vectors(float* y, In x, int d) {
   for (int i = threadIdx.x; i < d / 4; i += blockDim.x) {
     float4 v = ((const float4*)(x + blockIdx.x * d))[i];
     ((float4*)(y + blockIdx.x * d))[i] = make_float4(f(v.x), f(v.y), f(v.z), f(v.w)); } }
+__global__ void in_pairs(float2* x, const float2* b, int rows, int d) {
+  FLAT if (i < rows * d) x[i] = make_float2(f(x[i].x + b[i % d].x), f(x[i].y + b[i % d].y)); }
 __global__ void with_empty(In x, float* y, int n, Empty) { FLAT if (i < n) y[i] = f(x[i]); }
 
 __global__ void square_block(In x, float* y, int rows, int d) {
@@ -97,6 +101,7 @@ def errors(result):
         ("strided", "tanh_mul", "--signature x,x2,y,n,cols,cols,cols --grid n/256 "),
         ("no_loop", "tanh", "--block 256; output overwritten; widest row 256"),
         ("vectors", "tanh", "--multiple 4 --aligned 16"),
+        ("in_pairs", "add_tanh", "--signature xy,bias,rows,cols/2 "),
         ("with_empty", "tanh", "--signature x,y,n,_ "),
     ],
 )
@@ -141,6 +146,8 @@ def test_a_declared_layout(file, worst, name, function, declared):
         ("with_mode", "tanh", "could not be confirmed"),
         ("at_row_0", "tanh", "could not be confirmed"),
         ("from_row_0", "tanh", "could not be confirmed"),
+        ("biased_in_place", "tanh", "could not be confirmed"),
+        ("backward", "tanh_grad", "as if that held an input"),
         ("halves", "tanh", "could not be confirmed"),
         ("bias_by_row", "add_tanh", "could not be confirmed"),
     ],
@@ -162,6 +169,41 @@ def test_what_a_trial_cannot_confirm_gets_no_figure(file, load, name, function, 
 )
 def test_the_probes_cover_matrices(file, name, kind):
     assert kind in errors(result_of(file, name, **BY_ROWS))
+
+
+def test_a_size_that_is_passed_over_points_to_the_multiple(file):
+    result = result_of(file, "vectors", **BY_ROWS, aligned=16, multiple=2)
+    assert "--multiple" in result.findings[0].message
+
+
+def test_a_stride_that_is_never_varied_is_said_to_be_held(file):
+    assert result_of(file, "strided", "tanh_mul").held_constant == [
+        "each row's stride at its length"
+    ]
+
+
+def test_a_run_with_a_block_of_two_dimensions_is_stored(file, tmp_path):
+    launch = {"signature": "x,y,rows,cols", "grid": "cols/32,rows/8", "block": "32,8"}
+    run = ulpwatch.audit(
+        f"cuda:{file}:square_block@cpu", "tanh", "f32", range="1:1.0001", store=tmp_path, **launch
+    )
+    assert Store(tmp_path).load(run.id).results[0].block == "32,8"
+
+
+def test_a_functor_is_given_its_members_and_never_zeros(load, worst):
+    text = "struct Leaky { float a; __device__ float operator()(float x) { return -a * -x; } };"
+    with pytest.raises(UnconfirmedError, match=r"Leaky\{0.01\}"):
+        load("cuda:a.cu:Leaky", text, "identity")
+    assert worst("cuda:a.cu:Leaky{1}", None, "identity") == 0
+    assert worst("cuda:b.cu:Leaky", text.replace("float a;", "float a = 1;"), "identity") == 0
+
+
+def test_a_template_that_is_written_for_pairs_gets_pairs(load, worst):
+    text = """
+    template <class P> __device__ P f(P v) {
+      if constexpr (sizeof(P) == 8) return make_float2(tanhf(v.x), tanhf(v.y)); }"""
+    assert worst("cuda:a.cu:f", text) < 3
+    assert load("cuda:a.cu:f").runtime.inferred == {"element type": "float2"}
 
 
 def test_nobody_is_told_to_give_what_they_gave(file, load):

@@ -74,7 +74,8 @@ class Outline:
 
     def named(self, name: str) -> list[Declaration]:
         """Those of that name, in which namespaces may be left out. The functions, if any are."""
-        bare = "::".join(part.partition("<")[0].strip() for part in names.split(name, "::") if part)
+        parts = names.split(name.partition("{")[0], "::")
+        bare = "::".join(part.partition("<")[0].strip() for part in parts if part)
         last = bare.rpartition("::")[2].rpartition("*")[2]
         likely = (each for each in self.declarations if each.name.endswith(last))
         found = [each for each in likely if names.is_named(bare, each.name)]

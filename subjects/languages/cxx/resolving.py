@@ -6,11 +6,11 @@ type that we need to know, so the compiler names the types in the symbols of wha
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from ulpwatch.kernels.ptx import names
-from ulpwatch.reference.errors import CompileError, SubjectError, UnsupportedError
+from ulpwatch.reference.errors import CompileError, SubjectError, UnconfirmedError, UnsupportedError
 from ulpwatch.reference.formats import FORMATS, Format
 from ulpwatch.reference.forms import ARGUMENTS, Function
 from ulpwatch.subjects.abi import calling, signatures
@@ -90,6 +90,10 @@ template <class $V> {inline} void $store(void* $y, unsigned long long $i, $V $v,
 }}
 #define $EACH $store($y, $i, $call(@($x)@, $i, 0), 0)
 """
+_NO_MEMBERS = """
+using $Functor = {};
+static_assert(__is_empty($Functor) || !__is_trivially_constructible($Functor), "$members");
+"""
 _ROUTINE, _INPUT, _CONVERTED, _STORED_AS_IT_IS = range(4)
 
 
@@ -107,6 +111,9 @@ class Dialect(Generic[Built]):
 
     Also gives something that has the build's symbols in it.
     """
+    pairs: Mapping[str, ElementType] = field(
+        default_factory=dict
+    )  # for a template that takes no other
 
 
 def resolve(
@@ -116,6 +123,11 @@ def resolve(
     try:
         return _first_that_fits(dialect, ways, spec, function, fmt)
     except CompileError as error:
+        if f"{PREFIX}members" in error.log and "static assertion" in error.log:
+            raise UnconfirmedError(
+                f"{spec.name} has members with no initial value. Give those in braces, as in "
+                f"{spec.name}{{0.01}}."
+            ) from None
         said = next(iter(re.findall(".*error.*", error.log)), "")
         other = FORMATS["float16" if fmt.name == "float32" else "float32"]
         try:
@@ -143,7 +155,9 @@ def _first_that_fits(
     errors: list[SubjectError | UnsupportedError] = []
     for use in ways:
         choices = dialect.types[fmt.name]
-        for element in choices if "$T" in use.code else choices[-1:]:
+        takes_pairs = "call" in use.kind and out == fmt and fmt.name in dialect.pairs
+        paired = [dialect.pairs[fmt.name]] if takes_pairs else []
+        for element in [*choices, *paired] if "$T" in use.code else choices[-1:]:
             output = (
                 element if out == fmt else dialect.types[out.name][0 if "$Y" in use.code else -1]
             )
@@ -156,7 +170,7 @@ def _first_that_fits(
             except (CompileError, UnsupportedError, signatures.UnclearError) as error:
                 errors.append(error)
                 continue
-            is_chosen = "$T" in use.code and len(choices) > 1
+            is_chosen = "$T" in use.code and (len(choices) > 1 or element in paired)
             return built, callee._replace(
                 inferred={"element type": element.name} if is_chosen else {}
             )
@@ -201,7 +215,8 @@ def _code(dialect: Dialect[Built], use: NameUse, spec: Spec, function: Function)
         return {"_": "{}", "empty": "$Empty{}"}.get(role, value)
 
     call = f"{use.code}({', '.join(map(argument, roles))})"
-    return _CALL.format(call=call, inline=f"{dialect.device} inline")
+    check = _NO_MEMBERS.format(use.made) if use.made else ""
+    return check + _CALL.format(call=call, inline=f"{dialect.device} inline")
 
 
 class _Told(NamedTuple):

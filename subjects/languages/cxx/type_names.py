@@ -37,7 +37,8 @@ def parameter(name: str) -> Parameter:
     if re.fullmatch(r"CUstream_st ?\*|cudaStream_t", bare):
         return Parameter("unused")
     if bare.endswith("*"):
-        return Parameter("pointer", element(bare[:-1]))
+        vector = re.fullmatch(r"\w*(?:float|double|half|bfloat16|fp8x)([24])(_\w+)? ?\*", bare)
+        return Parameter("pointer", element(bare[:-1]), int(vector[1]) if vector else 1)
     if (dtype := element(bare)) and not _VECTOR.fullmatch(bare):
         return Parameter("float", dtype)
     return Parameter("integer" if _INTEGER.fullmatch(bare) else "other")

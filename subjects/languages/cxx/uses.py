@@ -19,11 +19,12 @@ class NameUse(NamedTuple):
     kind: Literal["call", "deduced call", "address", "overload"]
     code: str
     declaration: Declaration
+    made: str = ""  # the class of a functor that is made with no values
 
 
 def of(spec: Spec, outline: Outline, function: Function) -> list[NameUse]:
     """The ways that its declarations allow, with those of a scalar function first."""
-    if not re.fullmatch(r"[\w:*]+(<[^;{}#\"]*)?", spec.name.replace(" ", "")):
+    if not re.fullmatch(r"[\w:*]+(<[^;{}#\"]*)?(\{[-+.,\w]*\})?", spec.name.replace(" ", "")):
         raise SubjectError(f"{spec.name!r} is not a C++ name.")
     found = outline.named(spec.name)
     if not found:
@@ -55,7 +56,11 @@ def of(spec: Spec, outline: Outline, function: Function) -> list[NameUse]:
 def _uses(
     declared: Declaration, overloads: Sequence[Declaration], spec: Spec, function: Function
 ) -> Iterator[NameUse]:
-    written = [part for part in names.split(spec.name, "::") if part]
+    name, brace, members = spec.name.partition("{")
+    if brace and not (declared.is_functor or declared.parameters is None):
+        raise UnconfirmedError(f"{name} is no functor, so it takes no values in braces.")
+    members = "{" + (members or "}")
+    written = [part.strip() for part in names.split(name, "::") if part]
     given = [names.split(part.partition("<")[2].removesuffix(">")) for part in written]
     owners = [part for part in declared.parts if part.name != CALL]
     given = [*([] for _ in owners), *given][-len(owners) :] + [[]] * declared.is_functor
@@ -72,14 +77,20 @@ def _uses(
         spelt.append(part.name + (f"<{', '.join(arguments)}>" if arguments or left else ""))
     code = "::" + "::".join(spelt)
     if declared.parameters is None:  # an alias, a variable, or a class that inherits its operator
-        yield from (NameUse("call", each, declared) for each in (f"{code}{{}}", code))
+        yield NameUse("call", code + members, declared, "" if brace else code)
+        if brace:
+            return
+        yield NameUse("call", code, declared)
         yield NameUse("address", code, declared)
     elif declared.takes_arrays:
         yield NameUse("address", code, declared)
         yield from [NameUse("overload", code, declared)] if len(overloads) > 1 else []
     else:
-        called = f"::{'::'.join(spelt[:-1])}{{}}.{spelt[-1]}" if declared.is_functor else code
-        yield NameUse("deduced call" if deduces else "call", called, declared)
+        owner = "::" + "::".join(spelt[:-1]) if declared.is_functor else ""
+        called = f"{owner}{members}.{spelt[-1]}" if owner else code
+        yield NameUse(
+            "deduced call" if deduces else "call", called, declared, "" if brace else owner
+        )
 
 
 def _missing(

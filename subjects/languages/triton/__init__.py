@@ -196,9 +196,7 @@ def _parameters(
     uses, left, parameters = usage.uses(kernel), iter(roles), {}
     for name in (each.name for each in listed):
         role, use = str(defaults[name]) if name in defaults else next(left, ""), uses[name]
-        is_array = (
-            use in ("input", "output") and role not in signatures.SIZES and name not in defaults
-        )
+        is_array = use in ("input", "output") and not signatures.size(role) and name not in defaults
         if annotated := builds.annotated(kernel, name):
             dtype = _DTYPES.get(annotated)
             parameters[name] = Parameter("float", dtype) if dtype else Parameter("integer")

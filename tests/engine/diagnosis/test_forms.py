@@ -51,6 +51,13 @@ def test_torchs_swiglu_rounds_twice_and_little_else():
     assert len(found) <= 3
 
 
+def test_a_second_rounding_is_not_blamed_for_the_error_of_the_function():
+    found = findings(lambda x, x2: (1 - np.tanh(x) ** 2) * x2, "tanh_backward", "f32")
+    twice = found["double_rounding"]
+    assert ("explains" in twice.message, "cancellation" in found) == (False, True)
+    assert abs(np.frexp(float.fromhex(twice.witness.x2))[0]) != 0.5
+
+
 @pytest.mark.parametrize("dtype", ["bf16", "f16"])
 def test_a_product_worked_in_float32_is_sound(dtype):
     found = findings(in_float32(lambda x, x2: silu(x) * x2), "swiglu", dtype)

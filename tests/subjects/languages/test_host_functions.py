@@ -136,3 +136,38 @@ def test_a_librarys_tables_are_filled_first(worst, tmp_path):
     (tmp_path / "a.c").write_text(TABLE.replace("missing();", ""))
     subprocess.run(["cc", "-shared", "-fPIC", "a.c", "-o", "a.so", "-lm"], check=True, cwd=tmp_path)
     assert worst("c:./a.so:f", setup="prepare") < 2
+
+
+LAUNCHERS = """
+#define FLAT int i = blockIdx.x * blockDim.x + threadIdx.x;
+__global__ void flat(float* y, const float* x, int n) { FLAT if (i < n) y[i] = tanhf(x[i]); }
+__global__ void row(float* y, const float* x, const float* b, int d) {
+  for (int i = threadIdx.x; i < d; i += blockDim.x)
+    y[blockIdx.x * d + i] = tanhf(x[blockIdx.x * d + i] + (b ? b[i] : 0));
+}
+void capped(float* y, const float* x, int n) { flat<<<min(n / 256 + 1, 4096), 256>>>(y, x, n); }
+void capped_rows(float* y, const float* x, int rows, int d) {
+  row<<<min(rows, 2048), 32>>>(y, x, nullptr, d);
+}
+void capped_bias(float* y, const float* x, const float* b, int rows, int d) {
+  row<<<min(rows, 2048), 32>>>(y, x, b, d);
+}
+void no_single_row(float* y, const float* x, int rows, int d) {
+  row<<<rows, 32>>>(y, x, nullptr, rows == 1 ? d - 1 : d);
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "place"),
+    [
+        ("capped", "tanh", "an array of 4,459,523"),
+        ("capped_rows", "tanh", "a matrix of 4,35"),
+        ("capped_bias", "add_tanh", "a matrix of 4,35"),
+        ("no_single_row", "tanh", "a matrix of 1 by"),
+    ],
+)
+def test_a_grid_that_fails_at_a_real_size_is_found(tmp_path, name, function, place):
+    (file := tmp_path / "a.cu").write_text(LAUNCHERS)
+    result = audited(f"cuda:{file}:{name}", function, "f32", range="0.5:0.5001", advise=False)
+    assert (result.findings[0].kind, place in result.findings[0].message) == ("unwritten", True)
