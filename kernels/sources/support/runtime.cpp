@@ -75,7 +75,11 @@ template <class T, class V> static cudaError_t answer(T* place, V value) {
   return cudaSuccess;
 }
 static struct { dim3 grid, block; size_t shared; } pending;
-static const int MULTIPROCESSORS = 132, MOST_SHARED = 227 << 10;
+static const int MULTIPROCESSORS = 132, USUAL_SHARED = 48 << 10, MOST_SHARED = 227 << 10;
+static size_t& shared_asked_for(const void* kernel) {
+  static std::map<const void*, size_t> bytes;
+  return bytes[kernel];
+}
 
 #define IGNORED(name, ...) cudaError_t name(__VA_ARGS__) { return cudaSuccess; }
 extern "C" {
@@ -94,9 +98,16 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, 
 }
 cudaError_t __cudaGetKernel(const void** kernel, const void* host) { return answer(kernel, host); }
 
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute which, int value) {
+  if (which == cudaFuncAttributeMaxDynamicSharedMemorySize) shared_asked_for(kernel) = value;
+  return cudaSuccess;
+}
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
                              size_t shared, cudaStream_t) {
   const unsigned sizes[] = {grid.x, grid.y, grid.z, block.x, block.y, block.z};
+  if (shared > USUAL_SHARED && shared > shared_asked_for(kernel))
+    fail("refused", "launches with " + std::to_string(shared) + " bytes of shared memory. A GPU "
+                    "refuses over 48 kB unless cudaFuncSetAttribute has asked for them");
   if (python && python->launch(name_of(kernel), sizes, shared, arguments)) std::longjmp(way_out, 1);
   return cudaSuccess;
 }
@@ -148,7 +159,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int) {
   card->maxGridSize[1] = card->maxGridSize[2] = 65535;
   card->maxThreadsPerMultiProcessor = 2048, card->maxBlocksPerMultiProcessor = 32;
   card->regsPerBlock = card->regsPerMultiprocessor = 65536, card->l2CacheSize = 50 << 20;
-  card->sharedMemPerBlock = 48 << 10, card->sharedMemPerBlockOptin = MOST_SHARED;
+  card->sharedMemPerBlock = USUAL_SHARED, card->sharedMemPerBlockOptin = MOST_SHARED;
   card->sharedMemPerMultiprocessor = MOST_SHARED + 1024;
   return cudaSuccess;
 }
@@ -190,7 +201,7 @@ cudaError_t cudaEventElapsedTime(float* time, cudaEvent_t, cudaEvent_t) { return
 const char* cudaGetErrorString(cudaError_t error) { return error ? "an error" : "no error"; }
 const char* cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
 IGNORED(cudaGetLastError) IGNORED(cudaPeekAtLastError) IGNORED(cudaDeviceSynchronize)
-IGNORED(cudaSetDevice, int) IGNORED(cudaFuncSetAttribute, const void*, cudaFuncAttribute, int)
+IGNORED(cudaSetDevice, int)
 IGNORED(cudaStreamSynchronize, cudaStream_t) IGNORED(cudaStreamDestroy, cudaStream_t)
 IGNORED(cudaStreamWaitEvent, cudaStream_t, cudaEvent_t, unsigned)
 IGNORED(cudaEventRecord, cudaEvent_t, cudaStream_t) IGNORED(cudaEventSynchronize, cudaEvent_t)

@@ -152,6 +152,10 @@ void capped_rows(float* y, const float* x, int rows, int d) {
 void capped_bias(float* y, const float* x, const float* b, int rows, int d) {
   row<<<min(rows, 2048), 32>>>(y, x, b, d);
 }
+void roomy(float* y, const float* x, int n, int asked) {
+  cudaFuncSetAttribute(flat, cudaFuncAttributeMaxDynamicSharedMemorySize, asked);
+  flat<<<n / 256 + 1, 256, 60000>>>(y, x, n);
+}
 void no_single_row(float* y, const float* x, int rows, int d) {
   row<<<rows, 32>>>(y, x, nullptr, rows == 1 ? d - 1 : d);
 }
@@ -171,3 +175,9 @@ def test_a_grid_that_fails_at_a_real_size_is_found(tmp_path, name, function, pla
     (file := tmp_path / "a.cu").write_text(LAUNCHERS)
     result = audited(f"cuda:{file}:{name}", function, "f32", range="0.5:0.5001", advise=False)
     assert (result.findings[0].kind, place in result.findings[0].message) == ("unwritten", True)
+
+
+def test_much_shared_memory_must_be_asked_for_as_on_a_gpu(load, worst):
+    assert worst("cuda:a.cu:roomy", LAUNCHERS, signature="y,x,n,60000") < 3
+    with pytest.raises(SubjectError, match="60000 bytes of shared memory"):
+        load("cuda:a.cu:roomy", signature="y,x,n,50000")
