@@ -86,10 +86,11 @@ def _of_outputs(
     elif kind != "unwritten":
         why += f"; in a plain array of {SIZE:,} it gives {function.output(fmt).show(found.usual)}"
     why += f". Outputs that differ: {counts}."
-    is_by_size = all(
-        p.name in ("alone", "lengths") and not m.always_unwritten for p, m in these.items()
+    is_a_tail = all(
+        each.name in ("alone", "lengths") and not m.always_unwritten and each.differing < 2**16
+        for each, m in these.items()
     )
-    if kind == "unwritten" and is_by_size:
+    if kind == "unwritten" and is_a_tail:
         why += " If it is never given such a size, declare --multiple."
     extent = AffectedRange.of(
         min(m.low for m in these.values()), max(m.high for m in these.values())

@@ -110,7 +110,7 @@ class SourceFile:
                 )
             except CompileError as error:
                 log = re.sub(rf".*{re.escape(folder)}.*\n", "", error.log) or error.log
-                raise CompileError("nvcc", _advice(log) + log) from None
+                raise CompileError("nvcc", _advice(log, self.flags) + log) from None
             return said.replace(folder, "")
 
     @watching.compiling()
@@ -181,7 +181,7 @@ class SourceFile:
         return ["It builds only as C++20."] if "-std=c++20" in self._mending else []
 
 
-def _advice(log: str) -> str:
+def _advice(log: str, flags: Sequence[str]) -> str:
     """Where to get a header that is missing, or one for which ours could not stand in."""
     missing, stood_in = _MISSING.search(log), _STAND_IN.search(log)
     header = missing[1] if missing else f"{stood_in[1].lower()}.h" if stood_in else None
@@ -193,4 +193,8 @@ def _advice(log: str) -> str:
                 f"It needs {header}. Run `{found.expand(command)}`, and if it is still not found, "
                 "name its folder with --include.\n"
             )
-    return f"It needs {header}. Name its folder with --include, or give --compile-commands.\n"
+    folders = (flag[2:] for flag in flags if flag.startswith("-I") and flag[2:])
+    absent = "".join(f" There is no folder {each}." for each in folders if not Path(each).is_dir())
+    return (
+        f"It needs {header}.{absent} Name its folder with --include, or give --compile-commands.\n"
+    )

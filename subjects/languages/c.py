@@ -67,6 +67,8 @@ _Loaded = tuple[ctypes.CDLL, str]  # with the hash of its code
 def load(spec: Spec, function: Function, fmt: Format) -> Kernel:
     spec.require_cpu()
     language = LANGUAGES.get(Path(spec.source).suffix)
+    if Path(spec.source).suffix in (".cu", ".cuh", ".hip"):
+        raise SubjectError("c: takes C, C++ or a library. Write cuda: or hip: for this file.")
     if language is None:
         return _from_library(spec, function, fmt)
     spec.content()

@@ -56,7 +56,9 @@ template <class $R, class... $P> void $apply($R (*$f)($P...), void** $a) {
   $apply($f, $a, std::index_sequence_for<$P...>());
 }
 extern "C" __attribute__((visibility("default"))) void $host(void** $a) { $apply($ADDRESS, $a); }"""
-_SETUP = '\nextern "C" __attribute__((visibility("default"))) void $setup(void**) {{ {}(); }}'
+_SETUP = """
+#line 1 "--setup"
+extern "C" __attribute__((visibility("default"))) void $setup(void**) {{ {}(); }}"""
 
 
 class _Compilation(NamedTuple):
@@ -194,8 +196,8 @@ def _appended(
                     ) from None
                 raise
             # Code that runs off the end of a function is undefined, and nvcc leaves nothing of it.
-            loop = text.partition(f".entry {calling.LOOP}(")[2].partition("\n}")[0]
-            if not re.search(r"\b(st\.|call)", loop):
+            loop = parser.parse(text).routines[calling.LOOP]()
+            if not any(step.name in ("st", "call") for step in loop.instructions):
                 raise UnsupportedError(f"{spec.name} returns no value for {fmt.name}.")
             return _Compilation(code, calling.LOOP), text.encode()
         if "device" in marks and "host" not in marks:
@@ -231,6 +233,9 @@ def _with_host_code(
         raise UnsupportedError(
             "On a GPU, --setup needs a host function as the subject. Or use @cpu."
         )
+    if spec.setup and not unit.outline.named(spec.setup):
+        own = (d.name for d in unit.outline.declarations if d.parameters == ())
+        raise replace(spec, name=spec.setup).missing(own)
     setup = _SETUP.format(spec.setup).replace("$", PREFIX) if spec.setup else ""
     library, text = host_functions.build(unit.source, built.code + setup, unit.index)
     program = host_functions.HostProgram(library, text, unit.assembler, unit.index)

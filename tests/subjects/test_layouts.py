@@ -206,6 +206,25 @@ def test_a_template_that_is_written_for_pairs_gets_pairs(load, worst):
     assert load("cuda:a.cu:f").runtime.inferred == {"element type": "float2"}
 
 
+def test_a_function_with_a_block_of_assembly_is_seen_to_return_its_value(worst):
+    text = "#include <cuda_fp16.h>\n__device__ half f(half x) { return hexp(x); }"
+    assert worst("cuda:a.cu:f", text, "exp", "float16") <= 1
+
+
+@pytest.mark.parametrize(
+    ("typed", "text", "options", "message"),
+    [
+        ("cuda:a.cu:by_row", SOURCE + "void fill() {}", {"setup": "fil"}, "Did you mean fill"),
+        ("cuda:a.cu:f", '#include "f.h"', {"flags": ["-Iinclde"]}, "There is no folder inclde"),
+        ("c:a.cu:f", SOURCE, {}, "Write cuda:"),
+        ("triton:a.py:f", "def f(x): return x", {}, "Write torch:"),
+    ],
+)
+def test_a_slip_is_named(load, typed, text, options, message):
+    with pytest.raises(SubjectError, match=message):
+        load(typed, text, **options)
+
+
 def test_nobody_is_told_to_give_what_they_gave(file, load):
     for declared in ({"signature": "y,x"}, {"signature": "y,x,cols", "grid": "rows"}):
         with pytest.raises(SubjectError) as refusal:
