@@ -127,6 +127,12 @@ def file_errors(
         raise kind(f"{opening}: {cause.partition(os.linesep)[0].rstrip('.')}.") from error
 
 
+def not_an_array(given: object, wanted: str) -> SubjectError:
+    """The error for what a user's callable returned."""
+    advice = " If it works in place, give --signature xy." if given is None else ""
+    return SubjectError(f"It returned a {type(given).__name__}, not {wanted}.{advice}")
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
     """The error for a misspelt name, with the nearest valid ones."""
     names = list(valid)

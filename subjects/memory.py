@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpwatch.reference.errors import SubjectError
+from ulpwatch.reference.errors import SubjectError, not_an_array
 from ulpwatch.reference.formats import Format
 
 HostArray = NDArray[Any]
@@ -30,7 +30,7 @@ class Memory:
     def get(self, y: Any) -> HostArray:
         """The array on the host. Raises SubjectError if a subject gave some other object."""
         if not isinstance(y, np.ndarray):
-            raise SubjectError(f"It returned a {type(y).__name__}, not a NumPy array.")
+            raise not_an_array(y, "a NumPy array")
         return y
 
     def output(self, y: Any) -> HostArray:

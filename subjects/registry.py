@@ -122,6 +122,11 @@ def parse(typed: str, device: str | None = None, directory: str = "") -> Spec:
     device = None if device is None else parse_device(device)
     head, colon, source = text.partition(":")
     kind, name = head.lower() + colon, ""
+    if kind not in KINDS and colon and "." in head:
+        raise UsageError(
+            f"{typed[:200]!r} needs its kind before it, as in cuda:FILE:NAME. "
+            f"`ulpwatch subjects {head[:200]}` lists what that file offers."
+        )
     if kind not in KINDS:
         raise unknown("subject", kind, KINDS)
     form = KINDS[kind].form

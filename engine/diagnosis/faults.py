@@ -1,6 +1,7 @@
 """Findings that one output is enough to show."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,6 +36,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         what = "NaN or infinity" if nan and infinite else "NaN" if nan else "Infinity"
         why = "An intermediate overflows, or leaves its domain."
         found = Finding("overflow", "error", f"{what} in place of a finite value")
+        if not (nan or function.form.ordered) and (abs(p.r[mask]) == fmt.largest).all():
+            found = replace(found, severity="note")
+            why = "The true value is so near to overflowing that a wider result may round past it."
         yield _at_onset(evidence, found, why, overflowed)
     if (mask := missed(p)).any():
         what = "Wrong where the input or the true value is not finite,"

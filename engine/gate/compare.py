@@ -114,10 +114,16 @@ def _covered(now: MeasuredCase, allowed: Allowances) -> str:
         if result.device == "recorded"
         else _FIDELITIES[entry.fidelity]
     )
+    probes = [
+        f"{p.name} ({p.detail})" if p.verdict == "same" and p.detail else p.name
+        for p in result.probes
+        if p.compared
+    ]
+    launch = ("signature", "grid", "block")
     listed = {
-        "probes": [p.name for p in result.probes if p.compared] or ["none"],
+        "probes": probes or ["none"],
         "held constant": result.held_constant,
-        "launch": [f"{k} {v}" for k, v in entry.inferred.items() if k in ("grid", "block")],
+        "launch": [f"{k} {v}" for k, v in entry.inferred.items() if k in launch],
         "allowed": [
             f"{k} ({result.faults[k]:,} inputs)" if k in result.faults else k for k in allowed.allow
         ],

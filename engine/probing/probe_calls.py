@@ -142,13 +142,16 @@ def _for_its_grid(kernel: Kernel, case: Case) -> list[ProbeCall]:
     if not kernel.widths:
         return [_long(_PAST_A_CARD * 1024 + 3)]
     width = min(kernel.widths, key=lambda each: abs(each - 1024))
+    narrow = min(kernel.widths, key=lambda each: abs(each - 8))
+    shapes = [(1, width), (min(_PAST_A_CARD, _PAST_A_CARD * 1024 // width), width)]
+    shapes += [(2**16 + _RAGGED, narrow)] if narrow <= 64 else []
     return [
         ProbeCall(
-            f"in a matrix of {rows:,} by {width:,}",
-            width if kernel.has_bias else rows * width,
-            placement=Placement(columns=width, rows=rows),
+            f"in a matrix of {rows:,} by {columns:,}",
+            columns if kernel.has_bias else rows * columns,
+            placement=Placement(columns=columns, rows=rows),
         )
-        for rows in (1, min(_PAST_A_CARD, _PAST_A_CARD * 1024 // width))
+        for rows, columns in shapes
     ]
 
 

@@ -169,6 +169,9 @@ class _Prober:
         always = any(each.always_unwritten for _, each in found)
         gravest = gravest._replace(low=np.fmin.reduce(ends), high=np.fmax.reduce(ends))
         stray = sum(p.stray for p, _ in found)
+        if (name, probe.verdict) == ("lengths", "same"):
+            most = max(max(w.length, w.placement.rows * w.placement.columns) for w in ways)
+            probe = replace(probe, detail=f"up to {most:,} elements")
         return replace(probe, compared=compared, differing=unlike, stray=stray), gravest._replace(
             always_unwritten=always
         )

@@ -127,7 +127,8 @@ class Launch:
     def _biased(self, inputs: Sequence[Any], rows: int, columns: int, turn: int) -> Any:
         """Each point has a column, and one row of it. Its other rows hold other points' inputs."""
         count, at = len(inputs[0]), np.arange(columns)
-        own_row = (at * -(-rows // columns) + turn) % rows
+        step = -(-rows // columns)  # so that the first row and the last are judged
+        own_row = (turn - at * step) % rows
         source = ((at + np.arange(rows)[:, None] - own_row) % count).ravel()
         y = self._matrix([x if k == 1 else x[source] for k, x in enumerate(inputs)], columns)
         return y[(own_row * columns + at)[:count]]

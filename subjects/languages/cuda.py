@@ -234,7 +234,7 @@ def _with_host_code(
             "On a GPU, --setup needs a host function as the subject. Or use @cpu."
         )
     if spec.setup and not unit.outline.named(spec.setup):
-        own = (d.name for d in unit.outline.declarations if d.parameters == ())
+        own = (each.name for each in unit.outline.declarations if each.file == spec.source)
         raise replace(spec, name=spec.setup).missing(own)
     setup = _SETUP.format(spec.setup).replace("$", PREFIX) if spec.setup else ""
     library, text = host_functions.build(unit.source, built.code + setup, unit.index)

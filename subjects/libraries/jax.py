@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.scipy import special
 
-from ulpwatch.reference.errors import SubjectError, UnsupportedError
+from ulpwatch.reference.errors import UnsupportedError, not_an_array
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects import cpus
@@ -76,7 +76,7 @@ class _JaxArrays(Memory):
 
     def get(self, y: Any) -> HostArray:
         if not isinstance(y, jax.Array):
-            raise SubjectError(f"It returned a {type(y).__name__}, not a JAX array.")
+            raise not_an_array(y, "a JAX array")
         return np.asarray(y)
 
 

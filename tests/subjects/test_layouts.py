@@ -225,6 +225,15 @@ def test_a_slip_is_named(load, typed, text, options, message):
         load(typed, text, **options)
 
 
+def test_an_overload_is_chosen_by_its_parameters(worst):
+    text = """template <class T> struct F {
+      struct Arguments { T a; };
+      __device__ T operator()(T x, T a) { return a * tanhf(x); }
+      __device__ T operator()(T x, const Arguments& a) { return 0; }
+      __device__ T operator()(T x) { return tanhf(x); } };"""
+    assert max(worst("cuda:a.cu:F", text), worst("cuda:a.cu:F", signature="x,1")) < 3
+
+
 def test_nobody_is_told_to_give_what_they_gave(file, load):
     for declared in ({"signature": "y,x"}, {"signature": "y,x,cols", "grid": "rows"}):
         with pytest.raises(SubjectError) as refusal:

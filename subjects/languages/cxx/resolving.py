@@ -60,7 +60,8 @@ template <class $Only> struct $Input {{
 }};
 struct $Constant {{
   double $value;
-  template <class $V> {inline} operator $V() const {{ return static_cast<$V>($value); }}
+  template <class $V, class = decltype(static_cast<$V>(0.0))>
+  {inline} operator $V() const {{ return static_cast<$V>($value); }}
 }};
 struct $Empty {{
   template <class $V, class = typename $If<__is_empty($V)>::$type>

@@ -39,13 +39,15 @@ def of(spec: Spec, outline: Outline, function: Function) -> list[NameUse]:
             f"{spec.name} could be any of {'; '.join(distinct[:20])}. Name one of those."
         )
     fitting = [each for each in found if each.takes_arrays] if signatures.on_arrays(spec) else found
-    uses, refusal = dict[tuple[str, str], NameUse](), None
+    uses, refusal = dict[tuple[str, str, int], NameUse](), None
     for each in sorted(
-        fitting or found, key=lambda d: (d.takes_arrays, "global" not in d.attributes)
+        fitting or found,
+        key=lambda d: (d.takes_arrays, "global" not in d.attributes, len(d.parameters or ())),
     ):
         try:
             for use in _uses(each, found, spec, function):
-                uses.setdefault((use.kind, use.code), use)
+                count = len(each.parameters or ()) * (use.kind == "call")
+                uses.setdefault((use.kind, use.code, count), use)
         except UnconfirmedError as error:
             refusal = refusal or error
     if refusal and not uses:

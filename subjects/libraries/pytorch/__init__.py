@@ -12,7 +12,12 @@ import torch
 from torch.nn import functional
 from torch.utils import dlpack
 
-from ulpwatch.reference.errors import NotInstalledError, SubjectError, UnsupportedError
+from ulpwatch.reference.errors import (
+    NotInstalledError,
+    SubjectError,
+    UnsupportedError,
+    not_an_array,
+)
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects import cpus
@@ -85,7 +90,7 @@ class _Tensors(Memory):
 
     def _as(self, fmt: Format, y: Any) -> HostArray:
         if not isinstance(y, torch.Tensor):
-            raise SubjectError(f"It returned a {type(y).__name__}, not a torch tensor.")
+            raise not_an_array(y, "a torch tensor")
         if y.dtype != getattr(torch, fmt.name):
             raise wrong_dtype(str(y.dtype), self.fmt.name, self.out)
         bits = y.detach().cpu().resolve_neg().view(getattr(torch, f"int{fmt.bits}"))

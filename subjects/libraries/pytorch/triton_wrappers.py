@@ -155,6 +155,8 @@ class _WrapperTrial:
         matrices = [replace(declared, rank=r, columns=c) for c in _COLUMNS for r in (2, 3)]
         may_be_flat, failures = declared.rank == 1, []
         for layout in [*matrices, declared] if may_be_flat else matrices:
+            if may_be_flat and layout.rank > 1 and self._takes_bias(called_with, layout, fmt):
+                return replace(layout, bias=True)
             launched = self._launched
             try:
                 is_whole = self._is_whole(kernel := called_with(layout), fmt)
@@ -171,6 +173,19 @@ class _WrapperTrial:
                         return declared
             return layout
         raise min(failures, key=lambda each: each[0])[1]  # one that got to a launch says most
+
+    def _takes_bias(
+        self, called_with: Callable[[CallLayout], Kernel], layout: CallLayout, fmt: Format
+    ) -> bool:
+        """Whether it adds x2 soundly when that is one row, and only then."""
+
+        def holds(each: CallLayout) -> bool:
+            with suppress(Exception):
+                return self._is_whole(called_with(each), fmt)
+            return False
+
+        is_open = self._function.form.is_sum and "x2" not in (self._spec.signature or "")
+        return is_open and not holds(layout) and holds(replace(layout, bias=True))
 
     def _is_whole(self, kernel: Kernel, fmt: Format, count: int = _TRIED) -> bool:
         """Whether it keeps to its arrays, and gives equal inputs an output alike in each place."""
@@ -191,7 +206,7 @@ class _WrapperTrial:
             note += ", in three dimensions." if layout.rank == 3 else "."
         inferred = runtime.inferred
         if declared.rank == 1:
-            shape = ["rows,cols"] if layout.rank > 1 else []
+            shape = ["x,bias"] if layout.bias else ["rows,cols"] if layout.rank > 1 else []
             words = [*filter(None, [self._spec.signature, role]), *shape]
             inferred = {"signature": ",".join(words or arguments)}
         used = runtime.versions | _version_of_package(self._spec)

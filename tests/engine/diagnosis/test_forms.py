@@ -51,6 +51,11 @@ def test_torchs_swiglu_rounds_twice_and_little_else():
     assert len(found) <= 3
 
 
+def test_a_sum_that_only_rounds_past_the_largest_value_is_no_error():
+    found = findings(in_float32(lambda x, x2: silu(x + x2)), "add_silu", "f16")
+    assert found["overflow"].severity == "note"
+
+
 def test_a_second_rounding_is_not_blamed_for_the_error_of_the_function():
     found = findings(lambda x, x2: (1 - np.tanh(x) ** 2) * x2, "tanh_backward", "f32")
     twice = found["double_rounding"]

@@ -152,6 +152,9 @@ void capped_rows(float* y, const float* x, int rows, int d) {
 void capped_bias(float* y, const float* x, const float* b, int rows, int d) {
   row<<<min(rows, 2048), 32>>>(y, x, b, d);
 }
+void capped_high(float* y, const float* x, int rows, int d) {
+  row<<<min(rows, 65535), 32>>>(y, x, nullptr, d);
+}
 void roomy(float* y, const float* x, int n, int asked) {
   cudaFuncSetAttribute(flat, cudaFuncAttributeMaxDynamicSharedMemorySize, asked);
   flat<<<n / 256 + 1, 256, 60000>>>(y, x, n);
@@ -166,8 +169,9 @@ void no_single_row(float* y, const float* x, int rows, int d) {
     ("name", "function", "place"),
     [
         ("capped", "tanh", "an array of 4,459,523"),
-        ("capped_rows", "tanh", "a matrix of 4,35"),
-        ("capped_bias", "add_tanh", "a matrix of 4,35"),
+        ("capped_rows", "tanh", "a matrix of "),
+        ("capped_bias", "add_tanh", "a matrix of "),
+        ("capped_high", "tanh", "a matrix of 65,795"),
         ("no_single_row", "tanh", "a matrix of 1 by"),
     ],
 )

@@ -103,6 +103,16 @@ def test_a_shape_that_it_refuses_is_not_its_fault(audit, demand, note):
     assert any(note in each for each in result.notes)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("index", "signature"), [("at", "x,bias"), ("start + at", "rows,cols")])
+def test_a_bias_is_told_from_a_second_matrix(audit, index, signature):
+    changes = [("rows(x, y,", "rows(x, b, y,"), ("f(x):", "f(x, b):"), ("(x2d, y,", "(x2d, b, y,")]
+    added = (".to(tl.float32)", f".to(tl.float32) + tl.load(b + {index}, at < cols)")
+    result = audit(ROWS, *changes, added, function="add_tanh", range="1:1.1", probe=True)
+    assert (result.inferred, result.max_ulp < 0.51) == ({"signature": signature}, True)
+    assert kinds(result) == set()
+
+
 def test_one_that_goes_by_the_first_dimension_gets_flat_arrays(audit):
     result = audit(TUNED.replace("x.numel()", "len(x)"))
     assert (result.inferred, result.max_ulp < 0.51) == ({"signature": "x"}, True)
