@@ -14,7 +14,6 @@ from torch.utils import dlpack
 
 from ulpwatch.reference.errors import (
     NotInstalledError,
-    SubjectError,
     UnsupportedError,
     not_an_array,
 )
