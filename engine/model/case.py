@@ -130,6 +130,7 @@ class Mismatch(NamedTuple):
     size: float = -1.0  # of the difference, as a share of the output or of 1
     always_unwritten: bool = False  # the base call too leaves outputs unwritten
     faulted: bool = False  # the call ended in a fault on the GPU, or one that it would have there
+    elements: int = 0  # in the call
 
 
 ProbeResults = dict[Probe, Mismatch]

@@ -86,11 +86,8 @@ def _of_outputs(
     elif kind != "unwritten":
         why += f"; in a plain array of {SIZE:,} it gives {function.output(fmt).show(found.usual)}"
     why += f". Outputs that differ: {counts}."
-    is_a_tail = all(
-        each.name in ("alone", "lengths") and not m.always_unwritten and each.differing < 2**16
-        for each, m in these.items()
-    )
-    if kind == "unwritten" and is_a_tail:
+    is_by_size = probe.name in ("alone", "lengths") and not found.always_unwritten
+    if kind == "unwritten" and is_by_size and found.elements < 2**16:  # no grid is too small there
         why += " If it is never given such a size, declare --multiple."
     extent = AffectedRange.of(
         min(m.low for m in these.values()), max(m.high for m in these.values())

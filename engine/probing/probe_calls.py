@@ -46,6 +46,11 @@ class ProbeCall(NamedTuple):
     placement: Placement = Placement()
     kept: Mask | None = None  # the places that still hold their values, if not all
 
+    @property
+    def elements(self) -> int:
+        """With a bias, those are more than the values that are judged."""
+        return max(self.length, self.placement.rows * self.placement.columns)
+
     def told(self, outcome: str) -> str:
         words = "in an array of 1" if self.length == 1 else self.words
         return f"{words[0].upper()}{words[1:]}: {outcome}"

@@ -170,7 +170,7 @@ class _Prober:
         gravest = gravest._replace(low=np.fmin.reduce(ends), high=np.fmax.reduce(ends))
         stray = sum(p.stray for p, _ in found)
         if (name, probe.verdict) == ("lengths", "same"):
-            most = max(max(w.length, w.placement.rows * w.placement.columns) for w in ways)
+            most = max(way.elements for way in ways)
             probe = replace(probe, detail=f"up to {most:,} elements")
         return replace(probe, compared=compared, differing=unlike, stray=stray), gravest._replace(
             always_unwritten=always
@@ -263,7 +263,8 @@ class _Prober:
         probe = Probe(name, "unwritten" if blank.any() else "differs", count, len(at), place)
         size = math.inf if blank.any() else apart[k]
         low, high = np.fmin.reduce(where), np.fmax.reduce(where)
-        return probe, Mismatch(inputs[:, k], float(y[k]), float(usual[k]), low, high, size, always)
+        found = Mismatch(inputs[:, k], float(y[k]), float(usual[k]), low, high, size, always)
+        return probe, found._replace(elements=way.elements)
 
     def _blank(self, inputs: Floats, y: HostArray, usual: HostArray) -> tuple[HostArray, bool]:
         """Outputs that hold our filling, or else all hold a zero or their input for no reason.

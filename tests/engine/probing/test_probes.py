@@ -134,14 +134,19 @@ def test_a_count_rounded_up_to_eight_is_out_of_bounds(tmp_path):
     assert "wrote 4 bytes at address y + 4, which is out of bounds: y has 4 bytes" in found.message
 
 
-def test_a_kernel_may_demand_aligned_arrays(tmp_path):
+@pytest.mark.parametrize(("declared", "verdict"), [("float", "refused"), ("float4", "same")])
+def test_a_kernel_may_demand_aligned_arrays(tmp_path, declared, verdict):
     (tmp_path / "a.cu").write_text(
-        """__global__ void k(const float4* x, float4* y, int n) {
+        """__global__ void k(const T* x, T* y, int n) {
           int i = blockIdx.x * blockDim.x + threadIdx.x;
-          if (i < n) { float4 v = x[i]; y[i] = {erff(v.x), erff(v.y), erff(v.z), erff(v.w)}; } }"""
+          if (i >= n) return;
+          float4 v = ((const float4*)x)[i];
+          ((float4*)y)[i] = {erff(v.x), erff(v.y), erff(v.z), erff(v.w)}; }""".replace(
+            "T", declared
+        )
     )
     result = audited(f"cuda:{tmp_path}/a.cu:k", "erf", "f32")
-    assert (result.findings, verdicts(result)["unequal_offsets"]) == ([], "refused")
+    assert (result.findings, verdicts(result)["unequal_offsets"]) == ([], verdict)
 
 
 @pytest.mark.parametrize(("argument", "warned"), [("x", True), ("clamp(x, -15.0, 15.0)", False)])

@@ -179,6 +179,7 @@ def test_a_grid_that_fails_at_a_real_size_is_found(tmp_path, name, function, pla
     (file := tmp_path / "a.cu").write_text(LAUNCHERS)
     result = audited(f"cuda:{file}:{name}", function, "f32", range="0.5:0.5001", advise=False)
     assert (result.findings[0].kind, place in result.findings[0].message) == ("unwritten", True)
+    assert ("--multiple" in result.findings[0].message) == (name == "no_single_row")
 
 
 def test_much_shared_memory_must_be_asked_for_as_on_a_gpu(load, worst):
