@@ -25,7 +25,7 @@ def resolve(spec: Spec, suits: Callable[[object], bool] = callable) -> Any:
     if not suits(target := getattr(found, last, None)):
         public = (name for name in dir(found) if not name.startswith("_"))
         error = spec.missing(name for name in public if suits(getattr(found, name, None)))
-        kind = f"{spec.name} is of type {type(target).__name__}, which {spec.kind} cannot call."
+        kind = f"{spec.name} is of type {type(target).__name__}, so it cannot be called here."
         if type(target).__module__.startswith("triton."):
             kind += " Name the function that launches it, or write triton: for the kernel alone."
         elif callable(target):
