@@ -8,7 +8,7 @@ import numpy as np
 from ulpwatch.engine.model.case import Case
 from ulpwatch.kernels.watching import THREAD_ORDERS
 from ulpwatch.reference.formats import Mask, widen
-from ulpwatch.subjects.base import Kernel, Placement
+from ulpwatch.subjects.base import Kernel, Placement, View
 from ulpwatch.subjects.memory import HOST, HostArray
 
 USUAL = (
@@ -32,6 +32,7 @@ _LENGTHS = (2, *(2**k + d for k in range(2, 9) for d in (-1, 0, 1)), 1023, 1025,
 _LARGE = dict(zip(LARGE, (65536 * 1024 + _RAGGED, 2**31 + _RAGGED), strict=True))
 _SPECIAL, _TAILED = 16, 287  # each of the first values ends an array that has a tail
 _PAST_A_CARD = 4355  # blocks. An H100 holds 4,224 at once.
+_CONTIGUOUS = "It takes contiguous arrays only."
 _SPARE = 5  # a call may need this many times its input: the output, and copies of both
 _FENCED = 17 * 64  # bytes: whole vectors, so that both ends are aligned, but not whole blocks
 
@@ -77,11 +78,13 @@ def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
             ending = (_long(_TAILED, (k + 1 - _TAILED) % SIZE) for k in range(_SPECIAL))
             ragged = (_long(n, 37 * n % SIZE) for n in _LENGTHS)
             longer = (_long(2**16 + _RAGGED), *_matrices(kernel), *_for_its_grid(kernel, case))
-            return [moved, *ragged, *ending, *longer]
+            return [moved, *ragged, *ending, *longer, *_views(kernel, "x.view(2, -1, cols)")]
         case "offsets" | "unequal_offsets":
             return _offsets(kernel, case, together=name == "offsets")
-        case "strided" | "transposed" if not kernel.views:
-            return "It takes contiguous arrays only."
+        case "strided" if not kernel.views:
+            return _views(kernel, "x[..., ::2]", "x.chunk(2, -1)[0]") or _CONTIGUOUS
+        case "transposed" if not kernel.views:
+            return _views(kernel, "x.mT") or _CONTIGUOUS
         case "strided":
             return [ProbeCall("in the view x[::2]", arrange=strided)]
         case "transposed":
@@ -123,6 +126,11 @@ def strided(x: HostArray) -> HostArray:
 
 def _long(length: int, start: int = 0) -> ProbeCall:
     return ProbeCall(f"in an array of {length:,}", length, start)
+
+
+def _views(kernel: Kernel, *views: View) -> list[ProbeCall]:
+    taken = (each for each in views if each in kernel.placed_views)
+    return [ProbeCall(f"in the view {each}", placement=Placement(view=each)) for each in taken]
 
 
 def _matrices(kernel: Kernel) -> list[ProbeCall]:

@@ -14,7 +14,7 @@ import numpy as np
 from ulpwatch.reference.errors import InputChangedError, SubjectError
 from ulpwatch.reference.formats import differing
 from ulpwatch.reference.forms import ARGUMENTS, Function
-from ulpwatch.subjects.base import ArrayFunction, Kernel, Placement, Spec
+from ulpwatch.subjects.base import ArrayFunction, Kernel, Placement, Spec, View
 from ulpwatch.subjects.memory import HOST, HostArray
 
 _HALVES = ("x|x2", "x2|x")
@@ -109,6 +109,13 @@ class CallLayout:
             aligned=self.aligned,
         )
 
+    @property
+    def views(self) -> tuple[View, ...]:
+        """Those that arrays of its rank can have."""
+        of_matrices: tuple[View, ...] = ("x.chunk(2, -1)[0]", "x.mT") if self.rank > 1 else ()
+        batched: tuple[View, ...] = ("x.view(2, -1, cols)",) if self.rank == 2 else ()
+        return ("x[..., ::2]", *of_matrices, *batched)
+
     def padded(self, count: int) -> int:
         return -(-count // self.multiple) * self.multiple
 
@@ -138,7 +145,10 @@ class CallLayout:
         if self.halves:
             packed = np.hstack([arrays[name] for name in parts])
             arrays = {name: x for name, x in (arrays | {"x": packed}).items() if name != "x2"}
-        given = [self._placed(x, how.shift * (name in how.shifted)) for name, x in arrays.items()]
+        given = [
+            self._placed(x, how.shift * (name in how.shifted), how.view)
+            for name, x in arrays.items()
+        ]
         y = kernel.from_host(*given)
         for (name, was), x in zip(arrays.items(), given, strict=True):
             if how.check == "inputs" and (changed := differing(was.ravel(), x.ravel()).size):
@@ -149,10 +159,19 @@ class CallLayout:
             raise SubjectError(f"It returned shape {y.shape} for inputs of shape {given[0].shape}.")
         return y.reshape(shape)
 
-    def _placed(self, x: HostArray, shift: int) -> HostArray:
-        """A copy that starts `shift` elements past alignment, in the rank that is wanted."""
+    def _placed(self, x: HostArray, shift: int, view: View | None) -> HostArray:
+        """A copy that starts `shift` elements past alignment, in the rank and view wanted."""
         flat = x.ravel()
         copy = HOST.padded(flat, shift, x.size + shift, flat[:1])[shift:]
-        is_split = self.rank == 3 and x.ndim == 2
+        is_split = (self.rank == 3 or view == "x.view(2, -1, cols)") and x.ndim == 2
         shape = (2 - len(x) % 2, -1, x.shape[1]) if is_split else x.shape
-        return np.asarray(copy.reshape(shape))
+        return _viewed(np.asarray(copy.reshape(shape)), view)
+
+
+def _viewed(x: HostArray, view: View | None) -> HostArray:
+    """The same values, with the strides of that view. Other values lie in the gaps."""
+    if view == "x[..., ::2]":
+        return np.stack([x, np.flip(x)], axis=-1)[..., 0]
+    if view == "x.chunk(2, -1)[0]":
+        return np.concatenate([x, np.flip(x)], axis=-1)[..., : x.shape[-1]]
+    return x.mT.copy().mT if view == "x.mT" and x.ndim > 1 else x

@@ -148,15 +148,20 @@ def _as_it_is_and_differentiated(
     operator = layouts.with_arguments(found, spec)
 
     def forward(x: torch.Tensor, *others: torch.Tensor) -> Any:
-        return operator(x.clone(), *others)  # a copy, so that it may work in place
+        return operator(_copy(x), *others)  # so that it may work in place
 
     def gradient(*inputs: torch.Tensor) -> Any:
-        given = [x.clone() for x in inputs] if copies else inputs
+        given = [_copy(x) for x in inputs] if copies else inputs
         return offers.gradient(_autograd, forward, function, *given)
 
     note = f"{spec.name} is a forward pass: autograd took its gradient."
     differentiated = replace(_kernel(gradient, gpu, function, fmt, note), offsets=not copies)
     return _kernel(operator, gpu, function, fmt), differentiated
+
+
+def _copy(x: torch.Tensor) -> torch.Tensor:
+    """With the same strides. `clone` would close the gaps of a probe's view."""
+    return x.clone() if x.is_contiguous() else x.new_empty_strided(x.shape, x.stride()).copy_(x)
 
 
 def _compiled(plain: Kernel, function: Function, fmt: Format, backend: Any = "inductor") -> Kernel:

@@ -103,6 +103,64 @@ def test_a_shape_that_it_refuses_is_not_its_fault(audit, demand, note):
     assert any(note in each for each in result.notes)
 
 
+CONTIGUOUS = ("x.view(-1,", "x.contiguous().view(-1,")
+VIEWS = ["x[..., ::2]", "x.chunk(2, -1)[0]", "x.mT", "x.view(2, -1, cols)"]
+
+
+def views_not_taken(result):
+    return [view for view in VIEWS if any(view in note for note in result.notes)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "lost"),
+    [
+        ([CONTIGUOUS], []),
+        ([], VIEWS[:3]),
+        ([CONTIGUOUS, ("rows[(count,)]", "rows[(len(x),)]")], VIEWS[3:]),
+        ([("def f(x):", "def f(x):\n    if not x.is_contiguous(): return x.tanh()")], VIEWS[:3]),
+    ],
+    ids=["all", "contiguous only", "two dimensions only", "left to torch"],
+)
+@pytest.mark.slow
+def test_a_view_that_it_does_not_take_is_named_and_is_not_its_fault(audit, changes, lost):
+    result = audit(ROWS, *changes, probe=True, range="1:2")
+    assert (views_not_taken(result), kinds(result), result.fidelity) == (lost, set(), "exact")
+    verdicts = {p.verdict for p in result.probes if p.name in ("strided", "transposed")}
+    assert verdicts == {"skipped" if "x.mT" in lost else "same"}
+
+
+@pytest.mark.slow
+def test_the_gate_fails_a_backward_pass_that_forgets_strides(tmp_path):
+    text = f"""{ROWS.replace(*CONTIGUOUS)}
+@triton.jit
+def slope(y, dy, dx, n):
+    at = tl.program_id(0) * 256 + tl.arange(0, 256)
+    v = tl.load(y + at, at < n).to(tl.float32)
+    tl.store(dx + at, tl.load(dy + at, at < n) * (1 - v * v), at < n)
+
+class Tanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(y := f(x))
+        return y
+
+    @staticmethod
+    def backward(ctx, dy):
+        dx = torch.empty_like(y := ctx.saved_tensors[0])
+        slope[(triton.cdiv(y.numel(), 256),)](y, dy.contiguous(), dx, y.numel())
+        return dx
+"""
+    case = 'subject = "torch:a.py:Tanh"\nfunction = "tanh_backward"\ndtype = "f16"\nrange = "1:2"'
+    (tmp_path / "ulpwatch.toml").write_text(f'device = "cpu"\n[[case]]\n{case}')
+    (tmp_path / "a.py").write_text(text)
+    assert cli("gate", "--update", cwd=tmp_path).returncode == 0
+    (tmp_path / "a.py").write_text(text.replace("dy.contiguous()", "dy"))
+    done = cli("gate", "--json", cwd=tmp_path)
+    (verdict,) = json.loads(done.stdout)["cases"]
+    lost = {each["where"] for each in verdict["changes"] if each["direction"] == "worse"}
+    assert (done.returncode, lost) == (1, {"strided", "transposed"})
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("index", "signature"), [("at", "x,bias"), ("start + at", "rows,cols")])
 def test_a_bias_is_told_from_a_second_matrix(audit, index, signature):
