@@ -20,14 +20,15 @@ from triton.compiler import CompilationError
 
 from ulpwatch.kernels import watching
 from ulpwatch.reference.errors import CompileError, MisalignedError, UnconfirmedError
-from ulpwatch.reference.formats import FORMATS, Floats, Format, widen
+from ulpwatch.reference.formats import FORMATS, Format, widen
 from ulpwatch.reference.forms import Function
-from ulpwatch.subjects.base import Kernel, Placement, RuntimeInfo, Spec, View, versions
+from ulpwatch.subjects.base import Kernel, Placement, RuntimeInfo, Spec, versions
 from ulpwatch.subjects.files.triton_sources import PythonSources
 from ulpwatch.subjects.languages.triton import driver, sessions
 from ulpwatch.subjects.languages.triton.sessions import Session
 from ulpwatch.subjects.libraries import offers
 from ulpwatch.subjects.libraries.layouts import CallLayout
+from ulpwatch.subjects.libraries.pytorch import view_trial
 from ulpwatch.subjects.libraries.pytorch.operators import Watched
 
 RoleLoader = Callable[[Format], tuple[Kernel, Kernel]]
@@ -133,10 +134,9 @@ class _WrapperTrial:
         kernel = self._described(kernel, layout, declared)
         if self._tuning.count > _MANY_CONFIGURATIONS:
             return _probed_less(kernel)
-        # On a GPU, nothing would stop a stray write from a view that it was never meant for.
-        return (
-            _with_views(kernel, layout, self._function, fmt) if self._session.emulated else kernel
-        )
+        if self._session.emulated:  # on a GPU, nothing would stop a stray write that a view causes
+            return view_trial.with_views(kernel, layout, self._function, fmt)
+        return kernel
 
     @contextmanager
     def _counting(self) -> Iterator[None]:
@@ -228,35 +228,6 @@ class _WrapperTrial:
                 self.run(FORMATS["float32"])
                 return sessions.lacking(fmt, error)
         return error
-
-
-def _with_views(kernel: Kernel, layout: CallLayout, function: Function, fmt: Format) -> Kernel:
-    """A wrapper may demand contiguous tensors, so it is probed only in the views that it takes.
-
-    The gate then fails an edit by which it no longer takes one.
-    """
-    values = np.random.default_rng(0).choice(_POINTS, (len(function.arguments), 4 * layout.columns))
-
-    def called_in(view: View | None) -> tuple[Floats, watching.LaunchLog]:
-        assert kernel.placed
-        with watching.logging_to(log := watching.LaunchLog()):
-            return widen(kernel.placed(Placement(view=view))(*map(fmt.narrow, values))), log
-
-    def takes(view: View) -> bool:
-        with suppress(Exception):
-            y, log = called_in(view)
-            is_alike = np.allclose(y, usual, rtol=0.25, atol=0, equal_nan=True)
-            return (
-                is_alike and log.strays <= usual_log.strays and log.emulated == usual_log.emulated
-            )
-        return False
-
-    usual, usual_log = called_in(None)
-    taken = tuple(filter(takes, layout.views))
-    others = "; ".join(each for each in layout.views if each not in taken)
-    note = f"Its kernels gave no right result on these views, so none of them was probed: {others}."
-    runtime = kernel.runtime.with_notes(note) if others else kernel.runtime
-    return replace(kernel, placed_views=taken, runtime=runtime)
 
 
 def _probed_less(kernel: Kernel) -> Kernel:

@@ -107,24 +107,22 @@ CONTIGUOUS = ("x.view(-1,", "x.contiguous().view(-1,")
 VIEWS = ["x[..., ::2]", "x.chunk(2, -1)[0]", "x.mT", "x.view(2, -1, cols)"]
 
 
-def views_not_taken(result):
-    return [view for view in VIEWS if any(view in note for note in result.notes)]
-
-
 @pytest.mark.parametrize(
-    ("changes", "lost"),
+    ("changes", "lost", "why"),
     [
-        ([CONTIGUOUS], []),
-        ([], VIEWS[:3]),
-        ([CONTIGUOUS, ("rows[(count,)]", "rows[(len(x),)]")], VIEWS[3:]),
-        ([("def f(x):", "def f(x):\n    if not x.is_contiguous(): return x.tanh()")], VIEWS[:3]),
+        ([CONTIGUOUS], [], ""),
+        ([], VIEWS[:3], "silently"),
+        ([CONTIGUOUS, ("rows[(count,)]", "rows[(len(x),)]")], VIEWS[3:], "silently"),
+        ([("f(x):", "f(x):\n    assert x.is_contiguous()")], VIEWS[:3], "raises"),
+        ([("f(x):", "f(x):\n    if not x.is_contiguous(): return x.tanh()")], VIEWS[:3], "torch"),
     ],
-    ids=["all", "contiguous only", "two dimensions only", "left to torch"],
+    ids=["all", "contiguous only", "two dimensions only", "refused", "left to torch"],
 )
 @pytest.mark.slow
-def test_a_view_that_it_does_not_take_is_named_and_is_not_its_fault(audit, changes, lost):
+def test_a_view_that_it_does_not_take_is_named_and_is_not_its_fault(audit, changes, lost, why):
     result = audit(ROWS, *changes, probe=True, range="1:2")
-    assert (views_not_taken(result), kinds(result), result.fidelity) == (lost, set(), "exact")
+    named = [view for view in VIEWS if any(view in n and why in n for n in result.notes)]
+    assert (named, kinds(result), result.fidelity) == (lost, set(), "exact")
     verdicts = {p.verdict for p in result.probes if p.name in ("strided", "transposed")}
     assert verdicts == {"skipped" if "x.mT" in lost else "same"}
 
