@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 from ulpwatch.engine.execution.environment import flat as flat
 from ulpwatch.engine.history.records import Cell, TrendPoint
@@ -13,6 +14,7 @@ from ulpwatch.engine.probing.probe_calls import LARGE
 from ulpwatch.reference import formats
 from ulpwatch.reference.formats import short_hex as short_hex
 from ulpwatch.subjects.base import DECLARED
+from ulpwatch.subjects.views import ViewOutcome
 
 _VERDICTS = {"same": "same bits", "differs": "other bits", "skipped": "not possible"}
 
@@ -205,6 +207,9 @@ def calling(result: Result) -> list[str]:
     as_flags = " ".join(flags[name] for name in DECLARED if name in flags)
     inferred = "; ".join(filter(None, (as_flags, *others)))
     said = {"Inferred by a trial": inferred, "Held constant": ", ".join(result.held_constant)}
+    for outcome in get_args(ViewOutcome)[1:]:
+        views = (label for label, found in result.views.items() if found == outcome)
+        said[f"Not probed on these views ({outcome})"] = "; ".join(views)
     return [f"{what}: {listed}." for what, listed in said.items() if listed]
 
 

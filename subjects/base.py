@@ -17,10 +17,9 @@ from ulpwatch.reference.errors import SubjectError, file_errors
 from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import Function
 from ulpwatch.subjects.memory import HOST, HostArray, Memory
+from ulpwatch.subjects.views import TensorView, ViewOutcome
 
 ArrayFunction = Callable[..., Any]
-View = Literal["x[..., ::2]", "x.chunk(2, -1)[0]", "x.mT", "x.view(2, -1, cols)"]
-"""Ways in which a caller's tensors may differ from contiguous ones of the usual rank."""
 _MOST_LISTED = 60
 MOST_MULTIPLE = 2**14
 DECLARED = ("signature", "grid", "block", "multiple", "aligned", "setup")
@@ -129,6 +128,7 @@ class RuntimeInfo:
         default_factory=dict
     )  # what a trial found, and was not declared
     held_constant: tuple[str, ...] = ()  # operands that the signature does not show
+    views: dict[str, ViewOutcome] = field(default_factory=dict)  # of a wrapper, by their labels
     code_sha256: str | None = None  # of all the compiled code that runs
     stray: str | None = None  # the first access that the emulator found out of bounds
 
@@ -170,7 +170,7 @@ class Placement(NamedTuple):
     order: ThreadOrder = "usual"  # of an emulated kernel's threads
     columns: int = 0  # of the matrices, for a kernel that has `widths`; 0 leaves them to it
     rows: int = 0  # likewise. With a bias, each input is then judged in one of so many rows.
-    view: View | None = None  # one of the kernel's `placed_views`
+    view: TensorView | None = None  # one of the kernel's `placed_views`
     other_driver: bool = False  # with the built-in functions as another driver may define them
 
 
@@ -188,7 +188,9 @@ class Kernel:
     compiles_each_length: bool = False
     in_place: bool = False  # it is declared to write to its input
     placed: Callable[[Placement], ArrayFunction] | None = None  # where we lay out its arrays
-    placed_views: tuple[View, ...] = ()  # those that a trial found it to take, through `placed`
+    placed_views: tuple[
+        TensorView, ...
+    ] = ()  # those that a trial found it to take, through `placed`
     arrays: tuple[str, ...] = ()  # those that the user's own compiled code indexes
     widths: tuple[int, ...] = ()  # if it takes matrices, the numbers of columns to try
     has_bias: bool = False  # its x2 is one row

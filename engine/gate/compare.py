@@ -122,6 +122,7 @@ def _covered(now: MeasuredCase, allowed: Allowances) -> str:
     launch = ("signature", "grid", "block")
     listed = {
         "probes": probes or ["none"],
+        "views not probed": [f"{k} ({v})" for k, v in result.views.items() if v != "right"],
         "held constant": result.held_constant,
         "launch": [f"{k} {v}" for k, v in entry.inferred.items() if k in launch],
         "allowed": [

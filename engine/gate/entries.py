@@ -18,6 +18,7 @@ from ulpwatch.kernels.fidelity import Fidelity
 from ulpwatch.reference.formats import short_hex
 from ulpwatch.reference.forms import Form
 from ulpwatch.subjects.base import DECLARED
+from ulpwatch.subjects.views import ViewOutcome
 
 Row = Mapping[str, Any]
 Figure = Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
@@ -61,6 +62,7 @@ class Entry(BaseModel):
         None  # a hash of all that the figures depend on, where they need no new sweep
     )
     inferred: dict[str, str] = {}
+    views: dict[str, ViewOutcome] = {}
     approximations: list[str] = []
     findings: dict[str, Severity] = {}
     probes: dict[str, ProbeFigures] = {}
@@ -105,7 +107,7 @@ def measured(
     """A result and its rows as the gate sees them. `environment` is that of its run."""
     rows = {row["region"]: row for row in regions}
     entry = Entry(
-        **result.model_dump(include={*Key._fields, "fidelity"}),
+        **result.model_dump(include={*Key._fields, "fidelity", "views"}),
         device=device_of(result),
         sweep=_sweep(result, environment.get("standard_sweep_version")),
         method=environment.get("method_version", 1),

@@ -11,6 +11,7 @@ from ulpwatch.engine.gate.verdict import CaseStatus, Change, Direction
 from ulpwatch.engine.model.parts import PROBED, excused, severity_rank
 from ulpwatch.engine.model.tally import FAULTS, UNMEASURED
 from ulpwatch.subjects.base import DECLARED
+from ulpwatch.subjects.views import ViewOutcome
 
 _DECLARED = ("flags", *DECLARED)
 _LIMITS = ("multiple", "aligned", "widest row")  # a trial notes these only where there is one
@@ -40,10 +41,17 @@ def incomparable(before: Entry, after: Entry) -> str | None:
 
 def changes(before: Entry, after: Entry, allowances: Allowances = STRICT) -> list[Change]:
     by_blocks = after.dtype == "float32" and after.sweep_kind == "every"
+    views = list(_views(before, after))
+    is_explained = status(views) == "worse"  # a lost view says why the probes compared less
     found = [
         *_listed(before, after, allowances),
         *_launch(before, after),
-        *_probes(before, after, allowances),
+        *views,
+        *(
+            c
+            for c in _probes(before, after, allowances)
+            if not (is_explained and c.what == "probed")
+        ),
     ]
     for name, new in after.regions.items():
         if new != before.regions[name]:
@@ -66,7 +74,16 @@ def differences(before: Mapping[str, object], after: Mapping[str, object]) -> li
 
 def _rank(change: Change) -> tuple[int, float]:
     """A sort key: findings, then NaNs, then by growth of the largest ULP error, then the rest."""
-    order = ["launch", "finding", "approximation", *UNMEASURED, "max_ulp", *FAULTS, *FIGURES]
+    order = [
+        "launch",
+        "view",
+        "finding",
+        "approximation",
+        *UNMEASURED,
+        "max_ulp",
+        *FAULTS,
+        *FIGURES,
+    ]
     order += ["misrounded", "saturated", "stray", "probed", "probe_ulp"]
     sides = [side for side in (change.before, change.after) if isinstance(side, float)]
     ratio = (min(sides) + 1) / (max(sides) + 1) if sides else 0
@@ -117,6 +134,14 @@ def _covers(new: str, old: str) -> bool:
     """Whether the old grid is enough for a kernel that now needs the new one."""
     each = [int(grid[2:]) for grid in (old, new) if grid.startswith("n/")]
     return new == "any" or (len(each) == 2 and each[0] < each[1])
+
+
+def _views(before: Entry, after: Entry) -> Iterator[Change]:
+    rank = get_args(ViewOutcome).index
+    for label, new in after.views.items():
+        if (old := before.views.get(label, new)) != new:
+            direction: Direction = "worse" if rank(new) > rank(old) else "better"
+            yield Change(direction=direction, what="view", where=label, before=old, after=new)
 
 
 def _probes(before: Entry, after: Entry, allowances: Allowances) -> Iterator[Change]:

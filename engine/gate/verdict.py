@@ -20,12 +20,12 @@ class Change(BaseModel):
     direction: Direction = Field(description="`noted` is reported and not gated")
     what: str = Field(
         description=(
-            "A figure, a fault class, a budget, `finding`, `approximation`, `launch`, "
+            "A figure, a fault class, a budget, `finding`, `approximation`, `launch`, `view`, "
             "`saturated`, `stray`, `probed` "
             "or `probe_ulp`"
         )
     )
-    where: str = Field(default="", description="A region, a probe, or a budget's range")
+    where: str = Field(default="", description="A region, a probe, a view, or a budget's range")
     before: float | str | None = None
     after: float | str | None = None
     witness: str | None = Field(default=None, description="An input, as `explain` takes it")

@@ -15,6 +15,7 @@ from ulpwatch.reference.formats import Format
 from ulpwatch.reference.forms import FORMS, PLAIN, Form, Point
 from ulpwatch.subjects import registry
 from ulpwatch.subjects.base import DECLARED
+from ulpwatch.subjects.views import ViewOutcome
 
 
 class Result(BaseModel):
@@ -69,6 +70,7 @@ class Result(BaseModel):
     setup: str | None = None
     inferred: dict[str, str] = Field({}, description="How it is called, where a trial found that")
     held_constant: list[str] = Field([], description="The operands that had one value throughout")
+    views: dict[str, ViewOutcome] = Field({}, description="What a Triton wrapper does with each")
     needs_declaration: bool = Field(
         False, description="The error is that no way to call it could be confirmed"
     )

@@ -8,8 +8,9 @@ import numpy as np
 from ulpwatch.engine.model.case import Case
 from ulpwatch.kernels.watching import THREAD_ORDERS
 from ulpwatch.reference.formats import Mask, widen
-from ulpwatch.subjects.base import Kernel, Placement, View
+from ulpwatch.subjects.base import Kernel, Placement
 from ulpwatch.subjects.memory import HOST, HostArray
+from ulpwatch.subjects.views import ViewKind
 
 USUAL = (
     "repeated",
@@ -78,13 +79,13 @@ def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
             ending = (_long(_TAILED, (k + 1 - _TAILED) % SIZE) for k in range(_SPECIAL))
             ragged = (_long(n, 37 * n % SIZE) for n in _LENGTHS)
             longer = (_long(2**16 + _RAGGED), *_matrices(kernel), *_for_its_grid(kernel, case))
-            return [moved, *ragged, *ending, *longer, *_views(kernel, "x.view(2, -1, cols)")]
+            return [moved, *ragged, *ending, *longer, *_views(kernel, "batched")]
         case "offsets" | "unequal_offsets":
             return _offsets(kernel, case, together=name == "offsets")
         case "strided" if not kernel.views:
-            return _views(kernel, "x[..., ::2]", "x.chunk(2, -1)[0]") or _CONTIGUOUS
+            return _views(kernel, "strided", "chunk") or _CONTIGUOUS
         case "transposed" if not kernel.views:
-            return _views(kernel, "x.mT") or _CONTIGUOUS
+            return _views(kernel, "transposed", "batch_transposed") or _CONTIGUOUS
         case "strided":
             return [ProbeCall("in the view x[::2]", arrange=strided)]
         case "transposed":
@@ -128,9 +129,9 @@ def _long(length: int, start: int = 0) -> ProbeCall:
     return ProbeCall(f"in an array of {length:,}", length, start)
 
 
-def _views(kernel: Kernel, *views: View) -> list[ProbeCall]:
-    taken = (each for each in views if each in kernel.placed_views)
-    return [ProbeCall(f"in the view {each}", placement=Placement(view=each)) for each in taken]
+def _views(kernel: Kernel, *kinds: ViewKind) -> list[ProbeCall]:
+    taken = (each for each in kernel.placed_views if each.kind in kinds)
+    return [ProbeCall(f"as {each.label}", placement=Placement(view=each)) for each in taken]
 
 
 def _matrices(kernel: Kernel) -> list[ProbeCall]:

@@ -46,6 +46,7 @@ def _arrow(annotation: Any) -> Any:
 
 
 _SUMMARY = pa.schema([(name, _arrow(f.annotation)) for name, f in Result.model_fields.items()])
+_MAPS = [field.name for field in _SUMMARY if pa.types.is_map(field.type)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -200,7 +201,7 @@ class Store:
             rows = _read(folder / "summary.parquet").to_pylist()
             for row in rows:
                 row["faults"] = {name: count for name, count in row["faults"].items() if count}
-                row |= {name: dict(row.get(name, ())) for name in ("versions", "inferred")}
+                row |= {name: dict(row.get(name, ())) for name in _MAPS}
             return Run(RunDocument.model_validate(manifest | {"results": rows}), folder)
 
     def stamp(self, run_id: str) -> object:

@@ -14,8 +14,9 @@ import numpy as np
 from ulpwatch.reference.errors import InputChangedError, SubjectError
 from ulpwatch.reference.formats import differing
 from ulpwatch.reference.forms import ARGUMENTS, Function
-from ulpwatch.subjects.base import ArrayFunction, Kernel, Placement, Spec, View
+from ulpwatch.subjects.base import ArrayFunction, Kernel, Placement, Spec
 from ulpwatch.subjects.memory import HOST, HostArray
+from ulpwatch.subjects.views import TensorView, ViewKind
 
 _HALVES = ("x|x2", "x2|x")
 _HOLDS = {name: (name,) for name in ARGUMENTS} | dict.fromkeys(_HALVES, ("x", "x2"))
@@ -25,6 +26,10 @@ _OF_MATRICES = ("rows", "cols", "bias", *_HALVES)
 _NOT_PASSED = ("rows", "cols", "forward", "gradient")
 # Below a vector, whole vectors in part of a block, odd, and wider than the usual block:
 _WIDTHS = (7, 96, 1001, 4112)
+
+
+class ShapeError(SubjectError):
+    """A callable's output does not have the shape of its input."""
 
 
 def _words(spec: Spec) -> list[str]:
@@ -109,12 +114,14 @@ class CallLayout:
             aligned=self.aligned,
         )
 
-    @property
-    def views(self) -> tuple[View, ...]:
-        """Those that arrays of its rank can have."""
-        of_matrices: tuple[View, ...] = ("x.chunk(2, -1)[0]", "x.mT") if self.rank > 1 else ()
-        batched: tuple[View, ...] = ("x.view(2, -1, cols)",) if self.rank == 2 else ()
-        return ("x[..., ::2]", *of_matrices, *batched)
+    def views(self, function: Function) -> list[TensorView]:
+        """Those that arrays of its rank can have. Each of several arrays is also one alone."""
+        kinds: list[ViewKind] = ["strided"]
+        kinds += ["chunk", "transposed", "batch_transposed"] if self.rank > 1 else []
+        kinds += ["batched"] if self.rank == 2 else []
+        apart = [n for n in function.arguments if n != "x2" or not (self.halves or self.bias)]
+        alone = [TensorView("chunk" if self.rank > 1 else "strided", name) for name in apart]
+        return [*map(TensorView, kinds), *(alone if len(alone) > 1 else ())]
 
     def padded(self, count: int) -> int:
         return -(-count // self.multiple) * self.multiple
@@ -145,33 +152,23 @@ class CallLayout:
         if self.halves:
             packed = np.hstack([arrays[name] for name in parts])
             arrays = {name: x for name, x in (arrays | {"x": packed}).items() if name != "x2"}
-        given = [
-            self._placed(x, how.shift * (name in how.shifted), how.view)
-            for name, x in arrays.items()
-        ]
+        given = [self._placed(name, x, how) for name, x in arrays.items()]
         y = kernel.from_host(*given)
         for (name, was), x in zip(arrays.items(), given, strict=True):
             if how.check == "inputs" and (changed := differing(was.ravel(), x.ravel()).size):
                 raise InputChangedError(f"it changed {changed:,} elements of {name}")
+        returned = y.shape
         if self.halves and y.size == arrays["x"].size:  # the gradient for both halves
             y = np.hsplit(y.reshape(arrays["x"].shape), 2)[parts.index("x")]
-        if y.size != math.prod(shape) or y.shape[-1] not in (shape[-1], y.size):
-            raise SubjectError(f"It returned shape {y.shape} for inputs of shape {given[0].shape}.")
+        loses_batch = how.view and how.view.is_batched and returned[:-1] != given[0].shape[:-1]
+        if loses_batch or y.size != math.prod(shape) or y.shape[-1] not in (shape[-1], y.size):
+            raise ShapeError(f"It returned shape {returned} for inputs of shape {given[0].shape}.")
         return y.reshape(shape)
 
-    def _placed(self, x: HostArray, shift: int, view: View | None) -> HostArray:
-        """A copy that starts `shift` elements past alignment, in the rank and view wanted."""
-        flat = x.ravel()
+    def _placed(self, name: str, x: HostArray, how: Placement) -> HostArray:
+        """A copy with the misalignment, the rank and the strides that are wanted."""
+        flat, shift = x.ravel(), how.shift * (name in how.shifted)
         copy = HOST.padded(flat, shift, x.size + shift, flat[:1])[shift:]
-        is_split = (self.rank == 3 or view == "x.view(2, -1, cols)") and x.ndim == 2
+        is_split = (self.rank == 3 or (how.view and how.view.is_batched)) and x.ndim == 2
         shape = (2 - len(x) % 2, -1, x.shape[1]) if is_split else x.shape
-        return _viewed(np.asarray(copy.reshape(shape)), view)
-
-
-def _viewed(x: HostArray, view: View | None) -> HostArray:
-    """The same values, with the strides of that view. Other values lie in the gaps."""
-    if view == "x[..., ::2]":
-        return np.stack([x, np.flip(x)], axis=-1)[..., 0]
-    if view == "x.chunk(2, -1)[0]":
-        return np.concatenate([x, np.flip(x)], axis=-1)[..., : x.shape[-1]]
-    return x.mT.copy().mT if view == "x.mT" and x.ndim > 1 else x
+        return how.view.of(name, copy.reshape(shape)) if how.view else copy.reshape(shape)

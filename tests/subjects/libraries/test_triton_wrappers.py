@@ -104,27 +104,54 @@ def test_a_shape_that_it_refuses_is_not_its_fault(audit, demand, note):
 
 
 CONTIGUOUS = ("x.view(-1,", "x.contiguous().view(-1,")
-VIEWS = ["x[..., ::2]", "x.chunk(2, -1)[0]", "x.mT", "x.view(2, -1, cols)"]
+WITH_STRIDES = [
+    "x[..., ::2]",
+    "x.chunk(2, -1)[0]",
+    "x.mT",
+    "x.view(-1, 2, cols).transpose(0, 1)",
+]
+BATCHED = [WITH_STRIDES[-1], "x.view(2, -1, cols)"]
+FIRST = "f(x):\n    if not x.is_contiguous():"
 
 
 @pytest.mark.parametrize(
-    ("changes", "lost", "why"),
+    ("changes", "lost", "outcome"),
     [
         ([CONTIGUOUS], [], ""),
-        ([], VIEWS[:3], "silently"),
-        ([CONTIGUOUS, ("rows[(count,)]", "rows[(len(x),)]")], VIEWS[3:], "silently"),
-        ([("f(x):", "f(x):\n    assert x.is_contiguous()")], VIEWS[:3], "raises"),
-        ([("f(x):", "f(x):\n    if not x.is_contiguous(): return x.tanh()")], VIEWS[:3], "torch"),
+        (
+            [("x.view(-1, x.shape[-1])", "x.reshape(-1, x.shape[-1])")],
+            WITH_STRIDES[:3],
+            "wrong values",
+        ),
+        ([CONTIGUOUS, ("rows[(count,)]", "rows[(len(x),)]")], BATCHED, "wrong values"),
+        ([CONTIGUOUS, ("y.view(x.shape)", "y")], BATCHED, "wrong shape"),
+        ([("f(x):", f"{FIRST} raise ValueError")], WITH_STRIDES, "refused"),
+        ([("f(x):", f"{FIRST} return x.tanh()")], WITH_STRIDES, "left to torch"),
     ],
-    ids=["all", "contiguous only", "two dimensions only", "refused", "left to torch"],
+    ids=["all", "contiguous only", "two dimensions only", "flattened", "refused", "left to torch"],
 )
 @pytest.mark.slow
-def test_a_view_that_it_does_not_take_is_named_and_is_not_its_fault(audit, changes, lost, why):
+def test_a_view_that_it_does_not_take_is_named_and_is_not_its_fault(audit, changes, lost, outcome):
     result = audit(ROWS, *changes, probe=True, range="1:2")
-    named = [view for view in VIEWS if any(view in n and why in n for n in result.notes)]
-    assert (named, kinds(result), result.fidelity) == (lost, set(), "exact")
-    verdicts = {p.verdict for p in result.probes if p.name in ("strided", "transposed")}
-    assert verdicts == {"skipped" if "x.mT" in lost else "same"}
+    assert result.views == dict.fromkeys(WITH_STRIDES + BATCHED, "right") | dict.fromkeys(
+        lost, outcome
+    )
+    assert (kinds(result), result.fidelity) == (set(), "exact")
+    (strided,) = (probe for probe in result.probes if probe.name == "strided")
+    assert strided.verdict == ("skipped" if "x.mT" in lost else "same")
+
+
+def test_a_stride_that_is_taken_from_another_input_shows(audit):
+    changes = [("rows(x, y,", "rows(x, b, y,"), ("f(x):", "f(x, b):"), ("(x2d, y,", "(x2d, b, y,")]
+    product = ("tanh(v * scale)", "tanh(v) * tl.load(b + start + at, at < cols)")
+    stored = ("y + start", "y + tl.program_id(0) * cols")
+    views = audit(ROWS, *changes, product, stored, function="tanh_mul", range="1:1.01").views
+    chunks = {label: outcome for label, outcome in views.items() if "chunk" in label}
+    assert chunks == {
+        "x.chunk(2, -1)[0]": "right",
+        "x.chunk(2, -1)[0] alone": "wrong values",
+        "x2.chunk(2, -1)[0] alone": "wrong values",
+    }
 
 
 @pytest.mark.slow
@@ -150,13 +177,20 @@ class Tanh(torch.autograd.Function):
 """
     case = 'subject = "torch:a.py:Tanh"\nfunction = "tanh_backward"\ndtype = "f16"\nrange = "1:2"'
     (tmp_path / "ulpwatch.toml").write_text(f'device = "cpu"\n[[case]]\n{case}')
-    (tmp_path / "a.py").write_text(text)
+    refusing = "dy if dy.is_contiguous() else 1 / 0"
+    for before, outcome in (("dy.contiguous()", "right"), (refusing, "refused")):
+        (tmp_path / "a.py").write_text(text.replace("dy.contiguous()", before))
+        assert cli("gate", "--update", cwd=tmp_path).returncode == 0
+        (tmp_path / "a.py").write_text(text.replace("dy.contiguous()", "dy"))
+        done = cli("gate", "--json", cwd=tmp_path)
+        (verdict,) = json.loads(done.stdout)["cases"]
+        changes = {c["where"]: (c["what"], c["before"], c["after"]) for c in verdict["changes"]}
+        lost = [*WITH_STRIDES, "x2.chunk(2, -1)[0] alone"]
+        assert changes == dict.fromkeys(lost, ("view", outcome, "wrong values"))
+        assert done.returncode == 1
     assert cli("gate", "--update", cwd=tmp_path).returncode == 0
-    (tmp_path / "a.py").write_text(text.replace("dy.contiguous()", "dy"))
-    done = cli("gate", "--json", cwd=tmp_path)
-    (verdict,) = json.loads(done.stdout)["cases"]
-    lost = {each["where"] for each in verdict["changes"] if each["direction"] == "worse"}
-    assert (done.returncode, lost) == (1, {"strided", "transposed"})
+    (verdict,) = json.loads(cli("gate", "--json", cwd=tmp_path).stdout)["cases"]
+    assert "views not probed: x[..., ::2] (wrong values)" in verdict["covered"]
 
 
 @pytest.mark.slow
