@@ -188,9 +188,7 @@ class Kernel:
     compiles_each_length: bool = False
     in_place: bool = False  # it is declared to write to its input
     placed: Callable[[Placement], ArrayFunction] | None = None  # where we lay out its arrays
-    placed_views: tuple[
-        TensorView, ...
-    ] = ()  # those that a trial found it to take, through `placed`
+    placed_views: tuple[TensorView, ...] = ()  # those that it takes through `placed`
     arrays: tuple[str, ...] = ()  # those that the user's own compiled code indexes
     widths: tuple[int, ...] = ()  # if it takes matrices, the numbers of columns to try
     has_bias: bool = False  # its x2 is one row

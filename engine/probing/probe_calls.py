@@ -10,7 +10,7 @@ from ulpwatch.kernels.watching import THREAD_ORDERS
 from ulpwatch.reference.formats import Mask, widen
 from ulpwatch.subjects.base import Kernel, Placement
 from ulpwatch.subjects.memory import HOST, HostArray
-from ulpwatch.subjects.views import ViewKind
+from ulpwatch.subjects.views import TensorView, ViewKind
 
 USUAL = (
     "repeated",
@@ -122,7 +122,7 @@ def of(name: str, kernel: Kernel, case: Case) -> list[ProbeCall] | str:
 
 
 def strided(x: HostArray) -> HostArray:
-    return np.stack([x, x[::-1]], axis=1)[:, 0]
+    return TensorView("strided").of("x", x)
 
 
 def _long(length: int, start: int = 0) -> ProbeCall:
